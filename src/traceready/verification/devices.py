@@ -1,0 +1,134 @@
+"""Choose a device, make its arithmetic exact, and simulate one that is not there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export.passes import move_to_device_pass
+from torch.overrides import TorchFunctionMode
+
+from traceready.errors import TracereadyError
+from traceready.graph import Call, Captured, quiet, seeded
+from traceready.graph.call import shape_text
+from traceready.graph.private import OperatorHook, flatten
+from traceready.targets import EXPORT
+
+CPU, META = torch.device("cpu"), torch.device("meta")
+
+
+def choose_device(wanted: str | torch.device) -> torch.device:
+    if wanted == "auto":
+        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(wanted)
+    except (RuntimeError, TypeError):
+        device = META
+    if device.type not in ("cpu", "cuda"):
+        raise TracereadyError(f"unknown device {str(wanted)!r}: choose auto, cpu, cuda or cuda:N")
+    if device.type == "cuda":
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if (device.index or 0) >= count:
+            raise TracereadyError(f"device {device} was asked for, but torch finds {count} GPUs")
+        torch.cuda.init()  # From here on `seeded` covers its generators.
+    return device
+
+
+@contextmanager
+def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Turn off TF32 and cuDNN's autotuning, which both change results from run to run."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        stack.enter_context(_set(cudnn, "benchmark", False))
+        stack.enter_context(_set(cudnn, "deterministic", True))
+        # torch has two sets of switches, and refuses to read the old after a use of the new.
+        for old, new in ((matmul, [matmul]), (cudnn, [cudnn.conv, cudnn.rnn])):
+            try:
+                if old.allow_tf32:
+                    stack.enter_context(_set(old, "allow_tf32", False))
+            except RuntimeError:
+                for owner in new:
+                    stack.enter_context(_set(owner, "fp32_precision", "ieee"))
+        yield
+
+
+def move_graph(graph: Captured, device: torch.device) -> Captured:
+    """A copy of the graph, moved the way that its kind of graph is moved."""
+    program = graph.copy().program
+    with quiet():
+        if graph.target == EXPORT:
+            program = move_to_device_pass(program, device)
+        elif device == META and isinstance(program, torch.jit.ScriptModule):
+            for owner in program.modules():  # Its `to` cannot change the kind of a tensor.
+                state = [
+                    *owner.named_parameters(recurse=False),
+                    *owner.named_buffers(recurse=False),
+                ]
+                for name, tensor in state:
+                    setattr(owner, name, tensor.to(META))
+        else:
+            program.to(device)
+    return Captured(graph.target, program, graph.example.map(lambda tensor: tensor.to(device)))
+
+
+class LeftBehind(Exception):
+    """An operator got tensors from two devices."""
+
+
+class _MetaAsCuda(TorchFunctionMode):
+    """Lets code that asks for CUDA by name treat the meta device as that."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.cuda:
+            return args[0].to(META)
+        if func == vars(torch.Tensor.__base__)["is_cuda"].__get__:
+            return args[0].is_meta
+        return func(*args, **(kwargs or {}))
+
+
+def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> None:
+    """Run on meta tensors, and raise LeftBehind where CUDA would refuse a CPU tensor.
+
+    Any other error means that the code needs real values, which meta tensors lack.
+    """
+    names = {
+        id(value): f"{path}.{name}".lstrip(".")
+        for path, owner in (module.named_modules() if module is not None else ())
+        for name, value in vars(owner).items()
+    }
+    found: list[LeftBehind] = []
+
+    def check(operator: Any, args: Any, kwargs: Any) -> None:
+        name = operator.overloadpacket.__name__
+        if name == "copy_":
+            return
+        if name in ("index", "index_put", "index_put_") and args[0].is_meta:
+            args = (args[0], args[2:])  # Indices may be on the CPU.
+        tensors = [leaf for _, leaf in flatten((args, kwargs))[0] if torch.is_tensor(leaf)]
+        strays = [tensor for tensor in tensors if not tensor.is_meta and tensor.dim()]
+        if strays and any(tensor.is_meta for tensor in tensors):
+            what = names.get(id(strays[0]), f"a {shape_text(strays[0].shape)} tensor")
+            found.append(LeftBehind(f"{what} stays on the CPU, and meets the device in `{name}`"))
+            raise found[0]
+
+    call = call.clone().map(lambda tensor: tensor.to(META))
+    try:
+        with quiet(), seeded(0), torch.no_grad(), _MetaAsCuda(), OperatorHook(check):
+            call.apply(run)
+    except Exception:
+        if not found:
+            raise
+    if found:  # TorchScript passes an error on as its own.
+        raise found[0]

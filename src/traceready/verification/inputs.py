@@ -1,0 +1,218 @@
+"""From one example, derive inputs that a frozen size, value or branch cannot survive."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import torch
+from torch import nn
+
+from traceready.errors import TracereadyError
+from traceready.graph import Axes, Call, copy_model, quiet, seeded
+from traceready.graph.axes import Dims, allows, as_dims
+from traceready.verification.values import fresh_like
+
+Dynamic = Literal["auto", "batch", "none"] | Axes
+Axis = tuple[str, int]
+Sizes = dict[Axis, int]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One input to replay."""
+
+    label: str
+    call: Call
+    resized: tuple[Axis, ...] = ()
+    """The axes whose size is not the example's."""
+    other_form: bool = False
+    """Whether it differs from the example in more than the values of its tensors."""
+
+    def __str__(self) -> str:
+        return f"{self.label} ({self.call})"
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The inputs to replay, starting with the example, and the axes that vary among them."""
+
+    inputs: tuple[Probe, ...]
+    axes: Dims
+
+
+def derive_inputs(
+    model: nn.Module,
+    example: Call,
+    *,
+    dynamic: Dynamic = "auto",
+    extra: Sequence[Call] = (),
+    limit: int | None = None,
+    seed: int = 0,
+) -> Probes:
+    """Find inputs that `model` accepts, by running a copy of it in its present mode.
+
+    `dynamic` says which axes to vary. `limit` caps the derived inputs, the most telling first.
+    """
+    declared = None if isinstance(dynamic, str) else as_dims(dynamic, example)
+    if declared is None and dynamic not in ("auto", "batch", "none"):
+        raise TracereadyError(f"dynamic must be auto, batch, none or axes by name, got {dynamic!r}")
+    search = _Search(model, example, declared, seed)
+    if declared is not None:
+        free = [(name, axis) for name, axes in declared.items() for axis in axes]
+    else:
+        free = search.free_axes(batch_only=dynamic == "batch") if dynamic != "none" else []
+    derived = list(islice(search.probes(free), limit))
+    given = [_probe(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
+    axes = {name: dict(dims) for name, dims in (declared or {}).items()}
+    for name, axis in (axis for probe in (*derived, *given) for axis in probe.resized):
+        axes.setdefault(name, {}).setdefault(axis, torch.export.Dim.AUTO)
+    ordered = {name: dict(sorted(axes[name].items())) for name in example.tensors if name in axes}
+    return Probes((Probe("the example", example), *derived, *given), ordered)
+
+
+def _probe(label: str, call: Call, example: Call) -> Probe:
+    before, after = example.tensors, call.tensors
+    resized = tuple(
+        (name, axis)
+        for name, tensor in before.items()
+        if name in after and after[name].dim() == tensor.dim()
+        for axis, size in enumerate(after[name].shape)
+        if size != tensor.shape[axis]
+    )
+    return Probe(label, call, resized, _form(call) != _form(example))
+
+
+def _form(call: Call) -> dict[str, object]:
+    return {
+        name: (leaf.shape, leaf.dtype) if isinstance(leaf, torch.Tensor) else _plain(leaf)
+        for name, leaf in call.leaves.items()
+    }
+
+
+def _plain(leaf: object) -> object:
+    return leaf if isinstance(leaf, int | float | str | None) else type(leaf)
+
+
+def _larger(size: int) -> list[int]:
+    """An odd size far away first, as it meets padding and rounding; then ones that divide well."""
+    return [(size + size // 2 + 1) | 1, 2 * size, 3 * size, 4 * size]
+
+
+def _smaller(size: int) -> list[int]:
+    return [other for other in dict.fromkeys([size * 2 // 3, size // 2]) if other > 1]
+
+
+class _Search:
+    """Tries other sizes on a copy of the model."""
+
+    def __init__(self, model: nn.Module, example: Call, declared: Dims | None, seed: int) -> None:
+        self.model, self.example, self.declared = copy_model(model), example, declared
+        self.generator = torch.Generator().manual_seed(seed)
+        self.sizes: Sizes = {
+            (name, axis): size
+            for name, tensor in example.tensors.items()
+            for axis, size in enumerate(tensor.shape)
+        }
+
+    def free_axes(self, batch_only: bool) -> list[Axis]:
+        """Leading axes first. Another axis of size 1 is there to be broadcast, so it stays."""
+        leading = [axis for axis in self.sizes if axis[1] == 0]
+        if batch_only:
+            return [axis for axis in leading if self.sizes[axis] == self.sizes[leading[0]]]
+        return leading + [axis for axis, size in self.sizes.items() if axis[1] and size > 1]
+
+    def probes(self, free: list[Axis]) -> Iterator[Probe]:
+        groups = list(self._groups(free))
+        singles = [probe for _, probe in groups]
+        yield from singles[:1]
+        if len(groups) > 1:
+            together = self._distinct(groups) or self._try(
+                "other sizes", {axis: _size(probe, axis) for axes, probe in groups for axis in axes}
+            )
+            yield from filter(None, [together])
+        yield Probe("a second call on the example", self.example)
+        for label, scale in (("large values", 100), ("small values", 0.01), ("fresh values", 1)):
+            yield from filter(None, [self._try(label, {}, scale)])
+        yield from singles[1:]
+        for axes, probe in groups:
+            size, taken = self.sizes[axes[0]], _size(probe, axes[0])
+            wanted = [[2 * size + 1], _smaller(size)] if axes[0][1] == 0 else [_smaller(size)]
+            for sizes in wanted:
+                yield from filter(None, [self._first(axes, [n for n in sizes if n != taken])])
+        yield from filter(None, [self._try("negative values", {}, -1)])
+
+    def _groups(self, free: list[Axis]) -> Iterator[tuple[list[Axis], Probe]]:
+        """Sets of axes that can change together, each with an input in which they have."""
+        left = list(free)
+        tried: list[list[Axis]] = []
+        for axis in free:
+            if axis not in left:
+                continue
+            size = self.sizes[axis]
+            sizes = [2 * size, 3 * size] if axis[1] == 0 else _larger(size)
+            for axes in self._companions(axis, left):
+                if axes in tried:
+                    continue
+                tried.append(axes)
+                if probe := self._first(axes, sizes + _smaller(size) + self._bounds(axis)):
+                    left = [other for other in left if other not in axes]
+                    yield axes, probe
+                    break
+
+    def _companions(self, axis: Axis, left: list[Axis]) -> list[list[Axis]]:
+        """Guesses at which axes are tied to `axis`, as ids and their mask are."""
+        alike = [other for other in left if self.sizes[other] == self.sizes[axis]]
+        ranks = {name: tensor.dim() for name, tensor in self.example.tensors.items()}
+        from_end = axis[1] - ranks[axis[0]]
+        return [
+            [other for other in alike if other[1] == axis[1]],
+            [other for other in alike if other[1] - ranks[other[0]] == from_end],
+            [axis],
+            [other for other in alike if other[1] > 0 or other == axis],
+            alike,
+        ]
+
+    def _bounds(self, axis: Axis) -> list[int]:
+        """The ends of a declared range, which may be too narrow for any other guess."""
+        dim = (self.declared or {}).get(axis[0], {}).get(axis[1])
+        ends = (getattr(dim, "max", None), getattr(dim, "min", None))
+        size = self.sizes[axis]
+        return [end for end in ends if isinstance(end, int) and 0 < end < 4 * size and end != size]
+
+    def _distinct(self, groups: list[tuple[list[Axis], Probe]]) -> Probe | None:
+        """Change every group at once, to sizes that differ from one another."""
+        sizes: Sizes = {}
+        for axes, probe in groups:
+            size, old = _size(probe, axes[0]), self.sizes[axes[0]]
+            if axes[0][1] == 0:
+                size = old + 1 if old > 1 else 3  # Keeps the largest input small.
+            while size in sizes.values():
+                size += 2 if size % old else old
+            sizes |= dict.fromkeys(axes, size)
+        return self._try("other sizes", sizes)
+
+    def _first(self, axes: list[Axis], sizes: list[int]) -> Probe | None:
+        label = "another batch size" if axes[0][1] == 0 else "another size"
+        attempts = (self._try(label, dict.fromkeys(axes, size)) for size in dict.fromkeys(sizes))
+        return next(filter(None, attempts), None)
+
+    def _try(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
+        """An input with fresh values and these sizes, if the model accepts it."""
+        tensors = {}
+        for name, tensor in self.example.tensors.items():
+            shape = [sizes.get((name, axis), size) for axis, size in enumerate(tensor.shape)]
+            tensors[name] = fresh_like(tensor, shape, scale, self.generator)
+        call = self.example.with_leaves(tensors)
+        if self.declared is not None and not allows(self.declared, call):
+            return None
+        try:
+            with quiet(), seeded(0), torch.no_grad():
+                call.clone().apply(self.model)
+        except Exception:
+            return None
+        return _probe(label, call, self.example)
+
+
+def _size(probe: Probe, axis: Axis) -> int:
+    return probe.call.tensors[axis[0]].shape[axis[1]]

@@ -1,0 +1,193 @@
+"""Everything that the checks share: copies of the models on a device, inputs and trials."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from traceready.errors import TracereadyError
+from traceready.graph import Call, Captured, adopt, copy_model, declared_axes
+from traceready.graph.copying import set_mode
+from traceready.graph.locations import Locator, summarise
+from traceready.verification.comparison import TOLERANCES
+from traceready.verification.devices import CPU, choose_device
+from traceready.verification.inputs import Dynamic, Probe, Probes, derive_inputs
+from traceready.verification.observation import compare_observations, observe
+from traceready.verification.options import Options
+from traceready.verification.replay import Trial
+from traceready.verification.report import EAGER
+from traceready.verification.weights import load_checkpoint, perturbation
+
+
+class Setting:
+    """Holds copies only, so that nothing done with it can reach the user's objects."""
+
+    def __init__(
+        self, original: nn.Module, candidate: Any, example: Call, options: Options
+    ) -> None:
+        self.options = options
+        self.notes: list[str] = []
+        self.graph: Captured | None = adopt(candidate, example)
+        self.has_candidate = candidate is not None and self.graph is None
+        if self.has_candidate and not isinstance(candidate, nn.Module):
+            kind = type(candidate).__name__
+            raise TracereadyError(f"the candidate must be a Module or a captured graph, got {kind}")
+        self.original = self._own(original)
+        self.candidate = self._own(candidate) if self.has_candidate else self.original
+        self._dynamic: Dynamic = options.dynamic
+        if options.dynamic_shapes is not None:
+            self._dynamic = declared_axes(original, example, options.dynamic_shapes)
+        self.example = self._cast(example)
+        self._extra = [self._cast(_as_call(original, given)) for given in options.inputs]
+        self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
+        self.device = self._usable_device()
+        self.probes = self._derive()
+        self._trials: dict[tuple[bool, bool], Trial] = {}
+
+    def _own(self, model: nn.Module) -> nn.Module:
+        model = set_mode(copy_model(model), self.options.mode == "train")
+        if any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
+            raise TracereadyError("the model is on the meta device, so it has no values to compare")
+        if self.options.checkpoint is not None:
+            load_checkpoint(model, self.options.checkpoint)
+        if self.options.dtype is not None:
+            model.to(self.options.dtype)
+        return model
+
+    def _cast(self, call: Call) -> Call:
+        dtype = self.options.dtype
+        return call.clone().map(lambda t: t.to(dtype) if dtype and t.is_floating_point() else t)
+
+    def _rejection(self, call: Call, device: torch.device) -> str | None:
+        """Why the original does not run on this input and device, or None if it does."""
+        model = on(self.original, device)
+        try:
+            observe(model, None, call.map(lambda tensor: tensor.to(device)), 0, False)
+        except Exception as error:
+            location = Locator(model).of_error(error)
+            return summarise(error) + (f" at {location}" if location else "")
+        return None
+
+    def _usable_device(self) -> torch.device:
+        if self.graph is not None and self.options.device == "auto":
+            self.gpu = choose_device(self.graph.device)  # A graph runs where it was captured.
+        # The CPU goes first: on CUDA, a bad index ends the process's use of the GPU.
+        on_cpu = self._rejection(self.example, CPU)
+        self._runs_on_cpu = on_cpu is None
+        on_gpu = on_cpu if self.gpu == CPU else self._rejection(self.example, self.gpu)
+        if on_gpu is not None and on_cpu is not None:
+            raise TracereadyError(f"the original rejects the example ({self.example}): {on_cpu}")
+        if on_gpu is not None and self.options.device != "auto":
+            raise TracereadyError(f"the original does not run on {self.gpu}: {on_gpu}")
+        device = self.gpu if on_gpu is None else CPU
+        for number, call in enumerate(self._extra, 1):
+            if reason := self._rejection(call, CPU if self._runs_on_cpu else device):
+                raise TracereadyError(
+                    f"the original rejects your input {number} ({call}): {reason}"
+                )
+        if on_gpu is not None:
+            self.notes.append(f"Compared on the CPU, as the original fails on CUDA: {on_gpu}")
+        if device == CPU:
+            self.notes.append("CUDA numerics were not run.")
+        return device
+
+    def _derive(self) -> Probes:
+        where, dynamic = CPU, self._dynamic
+        if not self._runs_on_cpu:
+            where, dynamic = self.device, "batch" if dynamic == "auto" else dynamic
+            self.notes.append(
+                "The original runs on CUDA only, so no size was guessed but the batch."
+            )
+        found = derive_inputs(
+            on(self.original, where),
+            self.example.map(lambda tensor: tensor.to(where)),
+            dynamic=dynamic,
+            extra=self._extra,
+            limit=self.options.samples,
+            seed=self.options.seed,
+        )
+        varied = {axis for probe in found.inputs for axis in probe.resized}
+        for name, axes in found.axes.items():
+            if unvaried := [axis for axis in axes if (name, axis) not in varied]:
+                self.notes.append(f"No other size was tried for axes {unvaried} of {name}.")
+        if not found.axes:
+            self.notes.append("Only the example's shape was tried.")
+        self.varied = {
+            name: tuple(axis for axis in axes if (name, axis) in varied)
+            for name, axes in found.axes.items()
+        }
+        moved = (
+            Probe(p.label, p.call.map(lambda t: t.to(self.device)), p.resized, p.other_form)
+            for p in found.inputs
+        )
+        return Probes(tuple(moved), found.axes)
+
+    @cached_property
+    def subject(self) -> nn.Module:
+        """The candidate on the device."""
+        return on(self.candidate, self.device) if self.has_candidate else self._reference
+
+    @cached_property
+    def _reference(self) -> nn.Module:
+        return on(self.original, self.device)
+
+    def tolerance(self, check: str) -> float:
+        """The user's, or else that of the least precise float type in the model or its inputs."""
+        if self.options.tolerance is not None:
+            return self.options.tolerance
+        tensors = (*self.original.parameters(), *self.example.tensors.values())
+        known = [TOLERANCES[tensor.dtype] for tensor in tensors if tensor.dtype in TOLERANCES]
+        outputs = self.trial(False, self.options.mode == "train").expected[0]
+        values = outputs.outputs.values() if outputs else ()
+        known += [TOLERANCES.get(v.dtype, 0.0) for v in values if isinstance(v, torch.Tensor)]
+        return (max(known, default=0.0) or TOLERANCES[torch.float32]) / (
+            10 if check == EAGER else 1
+        )
+
+    @cached_property
+    def changes(self) -> dict[str, torch.Tensor]:
+        if self.options.weights == "own":
+            return {}
+        return perturbation(self.original, self.options.seed)
+
+    def trial(self, perturbed: bool, training: bool) -> Trial:
+        if (perturbed, training) not in self._trials:
+            changes = self.changes if perturbed else {}
+            trial = Trial(self._reference, self.probes.inputs, changes, training, self.options.seed)
+            self._trials[perturbed, training] = trial
+        return self._trials[perturbed, training]
+
+    def trials(self, check: str) -> Iterator[Trial]:
+        mode = self.options.mode or ("both" if check == EAGER else "eval")
+        weights = [False]
+        if self.changes:
+            weights = [True] if self.options.weights == "perturbed" else [False, True]
+        for training in {"eval": [False], "train": [True], "both": [False, True]}[mode]:
+            for perturbed in weights:
+                yield self.trial(perturbed, training)
+
+    @cached_property
+    def unrepeatable(self) -> str | None:
+        """How the original differs from itself on one input and seed, if it does."""
+        trial = next(self.trials(EAGER))
+        model, want = trial.prepare(trial.original), trial.expected[0]
+        if want is None:
+            return None
+        again = observe(model, model, trial.probes[0].call, trial.seed_of(0), False)
+        comparison = compare_observations(again, want, EAGER, self.tolerance("any"))
+        return None if comparison.equal else str(comparison)
+
+
+def on(model: nn.Module, device: torch.device) -> nn.Module:
+    """A copy of `model` on `device`."""
+    model = copy_model(model)
+    model.to(device)
+    return model
+
+
+def _as_call(model: nn.Module, given: Any) -> Call:
+    if isinstance(given, Call):
+        return given
+    return Call.of(model, (), given) if isinstance(given, Mapping) else Call.of(model, given)

@@ -1,0 +1,79 @@
+"""Load checkpoints, and perturb the weights that would hide an error."""
+
+import math
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from traceready.errors import TracereadyError
+from traceready.graph.locations import summarise
+
+Changes = dict[str, torch.Tensor]
+
+_NEGLIGIBLE = 1e-4  # Layer scales start at 1e-5 or 1e-6.
+_NESTED_UNDER = ("state_dict", "model_state_dict", "model", "params")
+
+
+def read_tensors(path: str | Path) -> Any:
+    """Load a file of tensors without running any code from it."""
+    try:
+        if Path(path).suffix == ".safetensors":
+            from safetensors.torch import load_file
+
+            return load_file(path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise TracereadyError(
+            f"cannot load {path}: it is not a file of plain tensors (weights_only=True refused it)"
+        ) from None
+    except Exception as error:
+        raise TracereadyError(f"cannot load {path}: {summarise(error)}") from None
+
+
+def load_checkpoint(model: nn.Module, path: str | Path) -> None:
+    """Load a `state_dict` strictly, from the top of the file or from under a usual key."""
+    state = read_tensors(path)
+    if not isinstance(state, Mapping):
+        raise TracereadyError(f"{path} holds a {type(state).__name__}, not a state_dict")
+    state = next((state[k] for k in _NESTED_UNDER if isinstance(state.get(k), Mapping)), state)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:400]
+        raise TracereadyError(f"{path} does not fit the model: {reason}") from None
+
+
+def perturbation(model: nn.Module, seed: int) -> Changes:
+    """Noise for each parameter that is constant or next to zero, as only fresh ones are."""
+    generator = torch.Generator().manual_seed(seed)
+    changes = {}
+    for name, parameter in model.named_parameters():
+        weight = parameter.detach()
+        if not weight.is_floating_point() or weight.numel() == 0:
+            continue
+        constant = weight.numel() > 1 and bool(weight.min() == weight.max())
+        if constant or weight.abs().max() < _NEGLIGIBLE:
+            size = min(0.1, math.prod(weight.shape[1:]) ** -0.5)
+            changes[name] = size * torch.randn(weight.shape, generator=generator)
+    return changes
+
+
+def perturb(module: nn.Module, changes: Changes) -> None:
+    """Add the noise to those of the named parameters that `module` has."""
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    with torch.no_grad():
+        for name, noise in changes.items():
+            if name in parameters and parameters[name].shape == noise.shape:
+                parameters[name].add_(noise.to(parameters[name]))
+
+
+def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """The tensor as another order of summation might have rounded it."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided:
+        return tensor
+    noise = torch.randn(tensor.shape, generator=generator) * torch.finfo(tensor.dtype).eps
+    return tensor + tensor.nan_to_num(0, 0, 0) * noise.to(tensor.device, tensor.dtype)
