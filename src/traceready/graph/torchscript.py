@@ -77,5 +77,6 @@ def module_of_script_node(node: ScriptNode) -> str:
 
 
 def of_script_node(node: ScriptNode) -> Location | None:
-    location = in_text(node.sourceRange(), first=True)
+    stack = re.split(r"jit[/\\]_trace\.py", node.sourceRange())[0]  # The rest called the tracer.
+    location = in_text(stack, first=True)
     return location and replace(location, module=module_of_script_node(node))

@@ -115,7 +115,8 @@ class Verifier:
             clues = (Clue("capture stops here", where, where.module),) if where else ()
             return Result(name, Verdict.FAILS, error.reason, clues=clues), None, None
         result = tally.result()
-        if result.verdict is Verdict.WRONG and (drift := self.setting.unrepeatable):
+        suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
+        if suspect and (drift := self.setting.unrepeatable):
             detail = f"the original is not deterministic: run twice with one seed, its {drift}"
             return replace(result, verdict=Verdict.INCONCLUSIVE, detail=detail), None, None
         if name == EAGER and (mismatch := self._state_mismatch()):

@@ -1,0 +1,162 @@
+"""One set of tests for the CPU and for CUDA. Run the CUDA half with `pytest -m cuda`."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from traceready import TracereadyError, inspect, verify
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
+def device(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+def convnet():
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 4))
+
+
+class Shift(nn.Module):
+    def __init__(self, as_buffer):
+        super().__init__()
+        self.offset = nn.Buffer(torch.ones(4)) if as_buffer else torch.ones(4)
+
+    def forward(self, x):
+        return x + self.offset
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_each_float_type_passes_and_still_shows_an_error(device, dtype):
+    model, x = convnet(), torch.randn(2, 3, 8, 8)
+    targets = "fx,trace,export" + (",onnx" if dtype == torch.float32 else "")
+    options = {"device": device, "dtype": dtype, "dynamic": "batch"}
+    report = verify(model, copy.deepcopy(model), (x,), targets=targets, **options)
+    assert report.ok, report
+    assert report.device == device
+    assert ("CUDA numerics were not run." in report.notes) == (device == "cpu")
+    assert next(model.parameters()).device.type == "cpu"
+    broken = copy.deepcopy(model)
+    broken[2] = nn.Tanh()
+    assert verify(model, broken, (x,), targets=[], **options)["eager"].verdict == "wrong"
+
+
+def test_a_tensor_left_behind(device):
+    x = torch.randn(2, 4)
+    result = verify(
+        Shift(as_buffer=False), (x,), targets="trace", device="auto" if device == "cuda" else device
+    )["placement"]
+    assert result.verdict == "fails"
+    assert result.location.code == "return x + self.offset"
+    assert (
+        ("offset stays on the CPU" in result.detail)
+        == ("simulated" in result.detail)
+        == (device == "cpu")
+    )
+    assert verify(Shift(as_buffer=True), (x,), targets="trace", device=device).ok
+
+
+def test_a_graph_captured_on_the_cpu_and_then_moved(device):
+    class Steps(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight) + torch.arange(4, device=x.device)
+
+    report = verify(
+        Steps(4, 4), (torch.randn(2, 4),), targets="fx,trace,script,export", device=device
+    )
+    assert report.ok, report
+    moved = {result.name: result.moved.verdict for result in report if result.moved}
+    assert moved == {"fx": "ok", "trace": "fails", "script": "ok", "export": "ok"}
+    assert "captured on the CPU, then moved: fails" in str(report)
+
+
+def test_code_that_asks_for_cuda_by_name(device):
+    class Follows(nn.Module):
+        def forward(self, x):
+            steps = torch.arange(4)
+            return x + (steps.cuda() if x.is_cuda else steps)
+
+    report = verify(Follows(), (torch.randn(2, 4),), targets="trace", device=device)
+    assert report["placement"].verdict == "ok"
+
+
+def test_sizes_beyond_an_embedding_never_reach_the_device(device):
+    class Positions(nn.Embedding):
+        def forward(self, x):
+            return x + super().forward(torch.arange(x.shape[1], device=x.device))
+
+    report = verify(Positions(6, 4), (torch.randn(2, 6, 4),), targets="trace", device=device)
+    assert report.ok, report
+    assert report.axes == {"x": (0, 1)}
+
+
+@pytest.mark.parametrize("switch", ["allow_tf32", "fp32_precision"])
+def test_tf32_and_autotuning_are_off_and_then_restored(device, switch):
+    backends, seen = torch.backends, set()
+    matmul = backends.cuda.matmul
+
+    def settings():
+        tf32 = (matmul.fp32_precision == "tf32", backends.cudnn.conv.fp32_precision == "tf32")
+        return (*tf32, backends.cudnn.benchmark)
+
+    class Spy(nn.Module):
+        def forward(self, x):
+            seen.add(settings())
+            return x + 1
+
+    before = backends.cudnn.benchmark
+    try:
+        backends.cudnn.benchmark = True
+        setattr(matmul, switch, True if switch == "allow_tf32" else "tf32")
+        assert verify(Spy(), (torch.randn(2, 4),), targets="trace", device=device).ok
+        assert settings() == (True, True, True)
+    finally:
+        backends.cudnn.benchmark, matmul.allow_tf32 = before, False
+    assert seen == {(False, False, False)}
+
+
+def test_random_numbers_agree_and_the_generator_is_left_alone(device):
+    def state():
+        return torch.cuda.get_rng_state() if device == "cuda" else torch.get_rng_state()
+
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Dropout()), torch.randn(8, 4)
+    before = state()
+    report = verify(model, (x,), targets="fx,trace,export", mode="train", device=device)
+    assert report.ok, report
+    assert torch.equal(state(), before)
+
+
+def test_a_graph_that_lives_on_the_device(device):
+    model, x = convnet().eval().to(device), torch.randn(2, 3, 8, 8, device=device)
+    report = verify(model, torch.jit.trace(model, x), (x,))
+    assert report.ok, report
+    assert torch.device(report.device).type == device
+
+
+def test_a_joint_graph(device):
+    class Loss(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).square().mean()
+
+    found = inspect(Loss(4, 4).to(device), (torch.randn(2, 4, device=device),), joint=True)
+    assert [entry.matches for entry in found.outputs] == [True] * 3
+
+
+def test_a_simulation_that_needs_values_is_skipped():
+    class Reads(nn.Module):
+        def forward(self, x):
+            return x * x.max().item()
+
+    result = verify(Reads(), (torch.randn(2, 4),), targets=[], device="cpu")["placement"]
+    assert result.verdict == "skipped"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_an_error():
+    with pytest.raises(TracereadyError, match="torch finds 0 GPUs"):
+        verify(convnet(), (torch.randn(2, 3, 8, 8),), device="cuda")
