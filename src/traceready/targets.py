@@ -11,7 +11,7 @@ DEFAULT_TARGETS = (FX, TRACE, EXPORT, ONNX)
 
 
 def parse_targets(targets: str | Iterable[str]) -> tuple[str, ...]:
-    """Read "all", "fx,trace" or a collection of names, and return the names in their usual order."""
+    """Read "all", "fx,trace" or a collection of names, and return them in their usual order."""
     parts = [targets] if isinstance(targets, str) else list(targets)
     names = {name.strip() for part in parts for name in str(part).split(",")} - {""}
     choices = f"choose from {', '.join(ALL_TARGETS)}, or all"

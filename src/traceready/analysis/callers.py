@@ -1,0 +1,88 @@
+"""Who calls a function, and with what."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from traceready.analysis import syntax
+from traceready.analysis.scopes import Class, Function, Module, Scope
+
+if TYPE_CHECKING:
+    from traceready.analysis.inference import Inference
+
+Site = tuple[Scope, ast.Call]
+
+_MAX_SITES = 12
+_UNSEEN = ast.Constant(Ellipsis)  # Stands for an argument whose value cannot be known.
+
+
+class Callers:
+    """Calls of a module-level function are sought in the project, those of a method in its file."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference = inference
+        self.names = inference.names
+        self._sites: dict[Function, list[Site]] = {}
+
+    def sites(self, function: Function) -> list[Site]:
+        if function not in self._sites:
+            self._sites[function] = []
+            self._sites[function] = list(islice(self._search(function), _MAX_SITES + 1))
+        return self._sites[function]
+
+    def arguments(self, function: Function, parameter: ast.arg) -> Iterator[tuple[Scope, ast.expr]]:
+        """What each call in sight passes for the parameter."""
+        at = function.parameters.index(parameter) if parameter in function.positional else 999
+        sites = self.sites(function)
+        for scope, call in sites:
+            unbound = function.self_name and self.names.resolve(call.func, scope) is function
+            given = syntax.argument(call, at + bool(unbound), parameter.arg)
+            if any(isinstance(a, ast.Starred) for a in call.args[: at + 1]):
+                yield scope, syntax.keyword(call, parameter.arg) or _UNSEEN
+            elif given or syntax.unpacks(call):
+                yield scope, given or _UNSEEN
+        if len(sites) > _MAX_SITES:
+            yield function, _UNSEEN
+
+    def _search(self, function: Function) -> Iterator[Site]:
+        cls, module = function.cls, function.module
+        if cls is None and function.outer is module.top:
+            for scope, node in self.names.references(function):
+                if isinstance(call := scope.parent(node), ast.Call) and call.func is node:
+                    yield scope, call
+        elif cls and function.name == "__init__":
+            yield from self._constructions(cls)
+        elif cls and function.name == "forward":
+            holders = {s.cls: None for s, _ in self._constructions(cls) if isinstance(s, Function)}
+            for holder in filter(None, holders):
+                for method in holder.methods.values():
+                    if method.name != "__init__":
+                        yield from self._calls_in(method, function)
+        else:
+            yield from self.named_calls(function, module)
+
+    def named_calls(self, function: Function, module: Module) -> Iterator[Site]:
+        """The calls in one file that run the function and spell its name."""
+        for scope in module.scopes_with(function.name):
+            for call in scope.index.of(ast.Call):
+                named = syntax.last_name(call.func) == function.name
+                if named and self.inference.callee(call, scope) is function:
+                    yield scope, call
+
+    def _constructions(self, cls: Class) -> Iterator[Site]:
+        for scope in cls.module.scopes_with(cls.name, unless="class "):
+            for node in scope.index.reads.get(cls.name, ()):
+                call = scope.parent(node)
+                is_called = isinstance(call, ast.Call) and call.func is node
+                if is_called and self.names.resolve(node, scope) is cls:
+                    assert isinstance(call, ast.Call)
+                    yield scope, call
+
+    def _calls_in(self, method: Function, forward: Function) -> Iterator[Site]:
+        for call in method.index.of(ast.Call):
+            may_be_layer = method.own_attribute(call.func) or not isinstance(call.func, ast.Attribute)
+            if may_be_layer and self.inference.callee(call, method) is forward:
+                yield method, call

@@ -1,0 +1,19 @@
+"""What one run of a model showed about a file. It answers the same questions as the source."""
+
+from dataclasses import dataclass, field
+
+from traceready.analysis.values import Value
+
+
+@dataclass
+class Evidence:
+    """Functions and classes are named by their `key`."""
+
+    variables: dict[str, dict[str, Value]] = field(default_factory=dict)
+    """For each function that ran, what its local names held over the whole run."""
+    arguments: dict[str, dict[str, Value]] = field(default_factory=dict)
+    """For each function that ran, what it was called with."""
+    attributes: dict[str, dict[str, Value]] = field(default_factory=dict)
+    """For each class that the model has instances of, what they hold."""
+    lines: set[int] = field(default_factory=set)
+    """The lines that ran."""

@@ -1,0 +1,180 @@
+"""The one analysis that every rule asks."""
+
+import ast
+from functools import cached_property
+
+from traceready.analysis import syntax
+from traceready.analysis.classes import Classes, Store
+from traceready.analysis.evidence import Evidence
+from traceready.analysis.inference import Inference
+from traceready.analysis.names import Names, Referent
+from traceready.analysis.project import Project
+from traceready.analysis.reach import Reach
+from traceready.analysis.scopes import Function, Module
+from traceready.analysis.values import Value
+from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE
+
+_MODE_TESTS = {
+    "is_scripting": {SCRIPT},
+    "is_tracing": {TRACE},
+    "is_exporting": {EXPORT, ONNX},
+    "is_compiling": {EXPORT, ONNX},
+    "is_fx_tracing": {FX},
+    "_is_proxy": {FX},
+    "_is_symbolic": {FX, EXPORT, ONNX},
+}
+_DECORATORS = {
+    "script": set(ALL_TARGETS),  # Compiled already: its Python is never traced.
+    "script_method": set(ALL_TARGETS),
+    "script_if_tracing": {TRACE},
+    "_script_if_tracing": {TRACE},
+    "wrap": {FX},
+    "unused": {SCRIPT},
+    "ignore": {SCRIPT},
+}
+
+
+class Analysis:
+    """Everything that is known about one file."""
+
+    def __init__(self, module: Module, project: Project, evidence: Evidence | None = None) -> None:
+        self.module = module
+        self.evidence = evidence
+        self.names = Names(project, module)
+        self.classes = Classes(self.names)
+        self.inference = Inference(self.names, self.classes, evidence)
+        self.reach = Reach(self.inference)
+
+    def runs_in_forward(self, function: Function) -> bool:
+        if self.evidence and function.key in self.evidence.arguments:
+            return True
+        return self.reach.is_reached(function)
+
+
+class Facts:
+    """The analysis, seen from inside one function."""
+
+    def __init__(self, analysis: Analysis, function: Function) -> None:
+        self.analysis = analysis
+        self.function = function
+        self.cls = function.cls
+        self.classes = analysis.classes
+        self.uses = analysis.inference.uses(function)
+        self.definitions = self.uses.definitions
+        self.parent = function.parent
+
+    def of(self, function: Function) -> "Facts":
+        return Facts(self.analysis, function)
+
+    def value(self, node: ast.AST) -> Value:
+        return self.analysis.inference.value(node, self.function)
+
+    def parameter(self, parameter: ast.arg) -> Value:
+        return self.analysis.inference.variables.bound(parameter, self.function)
+
+    def resolve(self, node: ast.AST) -> Referent:
+        return self.analysis.names.resolve(node, self.function)
+
+    def dotted(self, node: ast.AST) -> str:
+        """The full name of a library's object, such as "torch.zeros"; or ""."""
+        return self.analysis.names.dotted(node, self.function)
+
+    def calls(self, node: ast.AST | None, *dotted: str) -> bool:
+        return isinstance(node, ast.Call) and self.dotted(node.func) in dotted
+
+    def called_name(self, node: ast.AST) -> str:
+        """The last name of an attribute, or of what a call runs, seen through an alias."""
+        named = node.func if isinstance(node, ast.Call) else node
+        if isinstance(named, ast.Name) and named.id in self.function.module.globals:
+            return self.dotted(named).rpartition(".")[2] or named.id
+        return syntax.last_name(named)
+
+    def cast_of(self, node: ast.AST | None, *dotted: str) -> ast.expr | None:
+        """The argument, if `node` calls one of these functions with just one."""
+        return syntax.only_argument(node) if self.calls(node, *dotted) else None
+
+    def callee(self, call: ast.Call) -> Function | None:
+        return self.analysis.inference.callee(call, self.function)
+
+    def text(self, node: ast.expr | ast.stmt) -> str:
+        return self.function.module.source.of(node)
+
+    def stores(self, node: ast.AST) -> list[Store]:
+        """Where `self.name` is set, given a node that reads it."""
+        name = self.function.own_attribute(node)
+        return self.classes.stores(self.cls, name) if self.cls and name else []
+
+    def attribute_reads(self, name: str) -> list[tuple["Facts", ast.Attribute]]:
+        """Each `self.name` in the classes whose code can run on this instance."""
+        variables = self.analysis.inference.variables
+        return [
+            (self.of(function), node)
+            for cls in (self.classes.family(self.cls) if self.cls else ())
+            for function, nodes in variables.reads_of(cls, name)
+            for node in nodes
+            if isinstance(node.ctx, ast.Load)
+        ]
+
+    def fresh_name(self, wanted: str) -> str:
+        """A name for a new local variable."""
+        index = self.function.index
+        name, count = wanted, 1
+        while name in index.bindings or name in index.reads:
+            count += 1
+            name = f"{wanted}_{count}"
+        return name
+
+    def fresh_attribute(self, wanted: str) -> str:
+        """A name for a new attribute, which no related class and no Module has."""
+        assert self.cls
+        texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
+        name, count = wanted, 1
+        while (
+            name in _MODULE_ATTRIBUTES
+            or self.classes.declares(self.cls, name)
+            or self.classes.family_stores(self.cls, name)
+            or any(syntax.has_word(text, f"self.{name}") for text in texts)
+        ):
+            count += 1
+            name = f"{wanted}_{count}"
+        return name
+
+    @cached_property
+    def _targets(self) -> set[str]:
+        hidden = (_DECORATORS.get(name, set()) for name in self.function.decorators)
+        return set(ALL_TARGETS).difference(*hidden)
+
+    def targets_at(self, node: ast.AST) -> set[str]:
+        """The targets that see this node, given decorators and tests such as `is_scripting()`."""
+        targets, inner = set(self._targets), node
+        for outer in self.function.ancestors(node):
+            if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
+                taken = inner is outer.body or (isinstance(outer, ast.If) and inner in outer.body)
+                targets &= _modes(outer.test, taken)
+            elif isinstance(outer, ast.BoolOp):
+                for earlier in outer.values[: [*map(id, outer.values)].index(id(inner))]:
+                    targets &= _modes(earlier, isinstance(outer.op, ast.And))
+            inner = outer
+        return targets
+
+
+def _modes(test: ast.expr, outcome: bool) -> set[str]:
+    """The targets under which a test can have this outcome."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _modes(test.operand, not outcome)
+    if isinstance(test, ast.BoolOp):
+        parts = [_modes(value, outcome) for value in test.values]
+        all_needed = isinstance(test.op, ast.And) == outcome
+        return set.intersection(*parts) if all_needed else set.union(*parts)
+    name = syntax.last_name(test.func) if isinstance(test, ast.Call) else ""
+    if name not in _MODE_TESTS:
+        return set(ALL_TARGETS)
+    return set(_MODE_TESTS[name]) if outcome else set(ALL_TARGETS) - _MODE_TESTS[name]
+
+
+_MODULE_ATTRIBUTES = frozenset(
+    {"weight", "bias", "training", "type", "float", "double", "half", "to", "train", "eval"}
+    | {"apply", "forward", "buffers", "parameters", "modules", "children", "cpu", "cuda", "compile"}
+    | {"padding", "stride", "dilation", "groups", "kernel_size", "eps", "momentum", "p", "dim"}
+    | {"device", "dtype", "config", "graph", "code", "meta", "mode", "size", "inplace"}
+)

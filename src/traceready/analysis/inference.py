@@ -1,0 +1,195 @@
+"""The value of any expression, worked out when it is asked for."""
+
+import ast
+from collections.abc import Callable
+
+from traceready.analysis import library_calls, operators, syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.annotations import declared
+from traceready.analysis.classes import Classes
+from traceready.analysis.evidence import Evidence
+from traceready.analysis.names import Global, Names
+from traceready.analysis.scopes import Class, Function, Scope
+from traceready.analysis.uses import Uses
+from traceready.analysis.values import (
+    UNKNOWN,
+    Kind,
+    Traced,
+    Value,
+    derived,
+    join,
+    sequence,
+    sequence_of,
+    unknown,
+)
+from traceready.analysis.variables import Variables
+
+_MAX_DEPTH = 70
+
+
+class Inference:
+    """A value that depends on itself, or on too long a chain, counts as unknown at that point."""
+
+    def __init__(self, names: Names, classes: Classes, evidence: Evidence | None) -> None:
+        self.names = names
+        self.classes = classes
+        self.variables = Variables(self, evidence)
+        self._values: dict[object, Value] = {}
+        self._uses: dict[Scope, Uses] = {}
+        self._depth = 0
+
+    def uses(self, scope: Scope) -> Uses:
+        if scope not in self._uses:
+            self._uses[scope] = Uses(scope, self.names)
+        return self._uses[scope]
+
+    def remembered(self, key: object, compute: Callable[[], Value]) -> Value:
+        if (known := self._values.get(key)) is not None:
+            return known
+        if self._depth > _MAX_DEPTH:
+            return UNKNOWN
+        self._values[key] = UNKNOWN
+        self._depth += 1
+        try:
+            known = self._values[key] = compute()
+        finally:
+            self._depth -= 1
+        return known
+
+    def value(self, node: ast.AST, scope: Scope) -> Value:
+        if isinstance(node, ast.Constant):
+            return operators.literal(node.value)
+        return self._values.get(node) or self.remembered(node, lambda: self._infer(node, scope))
+
+    def _infer(self, node: ast.AST, scope: Scope) -> Value:
+        def of(part: ast.AST) -> Value:
+            return self.value(part, scope)
+
+        match node:
+            case ast.Name():
+                return self.variables.name(node, scope)
+            case ast.Call():
+                return self._call(node, scope)
+            case ast.Attribute():
+                return self._attribute(node, scope)
+            case ast.BinOp():
+                result = operators.binary(node.op, of(node.left), of(node.right))
+                return result._replace(natural=True) if self._is_gap(node, scope) else result
+            case ast.Subscript():
+                return operators.subscript(node, of(node.value), of(node.slice))
+            case ast.UnaryOp():
+                return operators.unary(node.op, of(node.operand))
+            case ast.Compare():
+                return operators.comparison(node, [of(node.left), *map(of, node.comparators)])
+            case ast.BoolOp():
+                return join(map(of, node.values))
+            case ast.IfExp():
+                return join([of(node.body), of(node.orelse)])
+            case ast.Tuple() | ast.List():
+                kind = Kind.TUPLE if isinstance(node, ast.Tuple) else Kind.LIST
+                if any(isinstance(element, ast.Starred) for element in node.elts):
+                    return sequence_of(kind, join(map(of, node.elts)))
+                return sequence(kind, map(of, node.elts))
+            case ast.ListComp() | ast.GeneratorExp():
+                kind = Kind.LIST if isinstance(node, ast.ListComp) else Kind.SEQUENCE
+                return sequence_of(kind, of(node.elt))
+            case ast.Starred():
+                return of(node.value).item()
+            case ast.NamedExpr():
+                return of(node.value)
+            case ast.Slice():
+                return unknown(*(of(part) for part in (node.lower, node.upper, node.step) if part))
+            case ast.JoinedStr():
+                return Value(Kind.STR)
+        return UNKNOWN
+
+    def _is_gap(self, node: ast.BinOp, scope: Scope) -> bool:
+        """`m - n % m`, which is not negative where `m` is not."""
+        rest = node.right
+        return (
+            isinstance(node.op, ast.Sub)
+            and isinstance(rest, ast.BinOp)
+            and isinstance(rest.op, ast.Mod)
+            and syntax.same(node.left, rest.right)
+            and self.value(node.left, scope).natural
+        )
+
+    def global_(self, found: object) -> Value:
+        if isinstance(found, Global):
+            return self.value(found.value, found.module.top)._replace(traced=Traced.NO)
+        return Value(Kind.FLOAT, natural=True) if found in ("math.pi", "numpy.pi") else UNKNOWN
+
+    def _attribute(self, node: ast.Attribute, scope: Scope) -> Value:
+        if found := self.names.resolve(node, scope):
+            return self.global_(found)
+        owner = self.value(node.value, scope)
+        if isinstance(owner.cls, Class):
+            return self.variables.attribute(owner.cls, node.attr)
+        if owner.kind is Kind.MODULE:
+            return Value(Kind.TENSOR, Traced.FX) if node.attr == "weight" else UNKNOWN
+        return operators.attribute(node.attr, owner)
+
+    def _call(self, call: ast.Call, scope: Scope) -> Value:
+        given = [self.value(a, scope) for a in (*call.args, *(k.value for k in call.keywords))]
+        if sizes := library_calls.repeated_size(syntax.last_name(call.func), given):
+            return sizes
+        found = self.names.resolve(call.func, scope)
+        if isinstance(found, str):
+            return library_calls.function_result(found, call, given)
+        if isinstance(found, Class):
+            return Value(Kind.MODULE, cls=found) if self.classes.may_be_module(found) else UNKNOWN
+        if callee := self.callee(call, scope):
+            return self._result(callee, given, scope)
+        called = self.value(call.func, scope)
+        if called.kind is Kind.MODULE:
+            return self._layer_result(called, given)
+        if isinstance(call.func, ast.Attribute):
+            owner = self.value(call.func.value, scope)
+            return library_calls.method_result(call.func.attr, call, owner, given)
+        return unknown(*given)
+
+    def callee(self, call: ast.Call, scope: Scope) -> Function | None:
+        """The project's function that a call runs: a function, a method or a `forward`."""
+        if isinstance(found := self.names.resolve(call.func, scope), Function):
+            return found
+        if isinstance(call.func, ast.Attribute):
+            owner = call.func.value
+            if isinstance(owner, ast.Call) and syntax.is_name(owner.func, "super"):
+                cls = scope.cls if isinstance(scope, Function) else None
+                return cls and self.classes.method(cls, call.func.attr, inherited=True)
+            holder = self.value(owner, scope).cls
+            if isinstance(holder, Class) and (method := self.classes.method(holder, call.func.attr)):
+                return method
+        called = self.value(call.func, scope).cls
+        return self.classes.method(called, "forward") if isinstance(called, Class) else None
+
+    def _layer_result(self, layer: Value, given: list[Value]) -> Value:
+        name = torch_words.layer_name(layer.cls)
+        if name == "Sequential" and layer.element and layer.element.kind is Kind.MODULE:
+            return self._layer_result(layer.element, given)
+        traced = max(unknown(*given).traced, Traced.FX)
+        if not name or name in torch_words.TUPLE_LAYERS:
+            return Value(Kind.UNKNOWN, traced)
+        return Value(Kind.TENSOR, traced, has_axis=name in torch_words.SIZED_LAYERS)
+
+    def _result(self, callee: Function, given: list[Value], caller: Scope) -> Value:
+        result = declared(callee.node.returns)
+        if callee.module is caller.module:
+            inferred = self.remembered(callee, lambda: self._returned(callee))
+            if result.kind is Kind.UNKNOWN or inferred.kind is result.kind:
+                result = inferred
+            elif result.kind is Kind.INT:
+                result = derived(Kind.INT, *given, natural=inferred.natural)
+        passed = unknown(*given)
+        if result.kind in (Kind.UNKNOWN, Kind.TENSOR):
+            own = result.traced if callee.cls else Traced.NO
+            return result._replace(traced=max(passed.traced, own))
+        if passed.traced or callee.cls:
+            return result
+        return result._replace(traced=Traced.NO, items=None, element=None)
+
+    def _returned(self, function: Function) -> Value:
+        if function.index.of(ast.Yield) or function.decorators - {"staticmethod", "wrap", "no_grad"}:
+            return UNKNOWN
+        returns = function.index.of(ast.Return)
+        return join(self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns)

@@ -1,0 +1,156 @@
+"""The values that calls to builtins, math, numpy, torch and tensor methods give."""
+
+import ast
+
+from traceready.analysis import operators, syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.values import (
+    NUMBERS,
+    SEQUENCES,
+    UNKNOWN,
+    Kind,
+    Traced,
+    Value,
+    derived,
+    join,
+    sequence,
+    sequence_of,
+    unknown,
+)
+
+_INT_RESULTS = ("builtins.int", "math.ceil", "math.floor", "math.trunc", "math.isqrt")
+_PAIRS = {"_pair": 2, "to_2tuple": 2, "_triple": 3, "to_3tuple": 3}
+
+
+def function_result(dotted: str, call: ast.Call, given: list[Value]) -> Value:
+    """`given` has the values of the positional arguments, then those of the named ones."""
+    first = given[0] if call.args else UNKNOWN
+    library, _, name = dotted.partition(".")
+    if dotted in _INT_RESULTS or (dotted == "builtins.round" and len(given) == 1):
+        return _python_number(Kind.INT, first)
+    if dotted == "math.prod":
+        return first.item()
+    if dotted == "builtins.float" or library == "math":
+        return _python_number(Kind.FLOAT, *given)._replace(natural=first.natural and name != "log")
+    if library == "builtins":
+        return _builtin(name, given[: len(call.args)])
+    if library == "numpy":
+        sizes = first.kind in SEQUENCES and first.item().kind in (Kind.INT, Kind.UNKNOWN)
+        whole = name in ("prod", "product") and (sizes or first.kind is Kind.UNKNOWN)
+        return derived(Kind.NUMPY_INT if whole else Kind.NUMPY, *given)
+    if library == "torch":
+        return _torch(dotted, call, given)
+    return unknown(*given)
+
+
+def repeated_size(name: str, given: list[Value]) -> Value | None:
+    """The result of the usual helpers that turn one size into a tuple of sizes."""
+    if name not in _PAIRS or len(given) != 1:
+        return None
+    size = given[0].item() if given[0].kind in SEQUENCES else given[0]
+    return sequence(Kind.TUPLE, [size._replace(optional=False)] * _PAIRS[name])
+
+
+def _python_number(kind: Kind, *given: Value) -> Value:
+    result = derived(kind, *given, natural=all(value.natural for value in given))
+    read = any(value.is_tensor and value.traced for value in given)
+    return result._replace(presumed=False, contents=result.contents or read)
+
+
+def _builtin(name: str, given: list[Value]) -> Value:
+    if name in ("isinstance", "hasattr", "callable", "str", "repr") or not given:
+        return Value(Kind.BOOL if name[:2] in ("is", "ha", "ca") else Kind.UNKNOWN)
+    first = given[0]
+    if name == "len":
+        traced = first.traced if first.is_tensor else Traced.NO
+        if first.kind is Kind.SHAPE:
+            traced = operators.metadata(first)
+        return Value(Kind.INT, traced, natural=True)
+    if name == "bool":
+        return operators.truth(first)
+    if name == "abs":
+        return first._replace(natural=first.kind in NUMBERS)
+    if name in ("min", "max"):
+        if len(given) == 1:
+            return first.item()
+        natural = (any if name == "max" else all)(value.natural for value in given)
+        result = join(given)
+        sized = result.kind is Kind.UNKNOWN and any(value.is_size for value in given)
+        return result._replace(natural=natural, kind=Kind.NUMBER if sized else result.kind)
+    if name == "range":
+        natural = len(given) == 1 or (len(given) == 2 and first.natural)
+        return sequence_of(Kind.SEQUENCE, Value(Kind.INT, natural=natural))
+    if name in ("list", "tuple", "reversed", "sorted"):
+        kind = Kind.TUPLE if name == "tuple" else Kind.LIST
+        return sequence(kind, first.items) if first.items else sequence_of(kind, first.item())
+    if name in ("enumerate", "zip"):
+        counted = [Value(Kind.INT, natural=True), first.item()]
+        items = counted if name == "enumerate" else [value.item() for value in given]
+        return sequence_of(Kind.SEQUENCE, sequence(Kind.TUPLE, items))
+    return first.item() if name in ("sum", "next") else UNKNOWN
+
+
+def _torch(dotted: str, call: ast.Call, given: list[Value]) -> Value:
+    name = dotted.rpartition(".")[2]
+    if name == "Parameter":
+        return Value(Kind.TENSOR, Traced.FX)
+    if name in torch_words.LEGACY_TYPES or name == "Variable":
+        return derived(Kind.TENSOR, *given)
+    if layer := torch_words.layer_name(dotted):
+        element = None
+        if layer in torch_words.CONTAINERS and call.args:
+            element = join(given) if layer == "Sequential" else given[0].item()
+        return Value(Kind.MODULE, element=element, cls=dotted)
+    if dotted == "torch.Size":
+        return derived(Kind.SHAPE, *given)
+    if not torch_words.torch_name(dotted):
+        return unknown(*given) if "checkpoint" in dotted else UNKNOWN
+    if not call.args:
+        return _operation(name, call, UNKNOWN, given, len(given))
+    return _operation(name, call, given[0], given[1:], len(call.args) - 1)
+
+
+def method_result(name: str, call: ast.Call, owner: Value, given: list[Value]) -> Value:
+    if owner.kind in (Kind.NUMPY, Kind.NUMPY_INT):
+        return derived(Kind.NUMPY, owner) if name not in ("item", "tolist") else UNKNOWN
+    if owner.kind is Kind.MODULE:
+        return owner if name in ("to", "cuda", "cpu", "eval", "train") else unknown(*given)
+    if name == "size":
+        return Value(Kind.INT, owner.traced, natural=True) if given else Value(Kind.SHAPE, owner.traced)
+    if owner.kind is Kind.SHAPE and name == "numel":
+        return owner.item()
+    may_be_tensor = owner.kind is Kind.UNKNOWN and (
+        name in torch_words.TENSOR_METHODS
+        or (owner.traced and name in (*torch_words.ARRAY_METHODS, "item", "any", "all", "to"))
+    )
+    if owner.is_tensor or may_be_tensor:
+        return _operation(name, call, owner, given, len(call.args))
+    return Value(Kind.STR) if owner.kind is Kind.STR and name == "format" else UNKNOWN
+
+
+def _operation(name: str, call: ast.Call, first: Value, rest: list[Value], loose: int) -> Value:
+    """A torch function or a tensor method. `loose` counts the positional arguments in `rest`."""
+    if name in ("numel", "nelement"):
+        return Value(Kind.INT, first.traced, natural=True)
+    if name in ("dim", "ndimension"):
+        return operators.attribute("ndim", first)
+    if name == "item":
+        return Value(Kind.NUMBER, first.traced, contents=bool(first.traced))
+    if name == "numpy":
+        return Value(Kind.NUMPY, first.traced, contents=bool(first.traced))
+    if name in ("equal", "allclose"):
+        return derived(Kind.BOOL, first, *rest)._replace(contents=True)
+    if name in torch_words.PREDICATES:
+        return Value(Kind.BOOL, Traced.NO if name == "is_tensor" else operators.metadata(first))
+    if name in torch_words.NOT_TENSORS and not (name == "type" and rest):
+        return UNKNOWN
+    result = derived(Kind.TENSOR, first, *rest)
+    along_axis = syntax.keyword(call, "dim") or (loose and rest[0].kind is Kind.INT)
+    if name in torch_words.TUPLE_RESULTS or (name in torch_words.PAIR_WITH_DIM and along_axis):
+        parts = sequence_of(Kind.TUPLE, result._replace(has_axis=name in ("chunk", "split")))
+        return parts._replace(proxied=True)
+    if name in torch_words.PAIR_WITH_DIM and loose and not rest[0].is_tensor:
+        return unknown(first, *rest)
+    sized = name in torch_words.SIZED_METHODS and loose > 1
+    kept = name in torch_words.ELEMENTWISE and first.has_axis
+    return result._replace(has_axis=sized or kept or name in torch_words.WITH_AXIS)

@@ -1,0 +1,135 @@
+"""The files around the one being analysed, read from disk when a question needs them.
+
+What is read depends on where a file lies and never on which files were named, so a file has the
+same findings in a hook, alone and in a run over the whole tree.
+"""
+
+import os
+import re
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from traceready.analysis.scopes import Module
+from traceready.source import MAX_BYTES, SourceError, decode, normalised
+
+NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", "build", "dist"})
+
+_ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
+_IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:.*\\\n)*.*)")
+_WORD = re.compile(r"\w+|\*")
+_KEPT_CHARACTERS = 10_000_000
+_PARSED_CHARACTERS = 1_200_000  # Syntax trees take about 50 bytes for each character.
+
+
+class Project:
+    """Finds and parses the files that a file imports, and those that import it."""
+
+    def __init__(self) -> None:
+        self._modules: OrderedDict[Path, Module | None] = OrderedDict()
+        self._held = 0
+        self._texts: dict[Path, str] = {}
+        self._text_held = 0
+        self._located: dict[tuple[Path, str], Path | None] = {}
+        self._roots: dict[Path, tuple[Path, bool]] = {}
+        self._imports: dict[tuple[Path, bool], dict[str, set[Path]]] = {}
+
+    def text(self, path: Path) -> str:
+        """A neighbour's text; empty if it cannot be read, which its own check reports."""
+        if path not in self._texts:
+            if self._text_held > _KEPT_CHARACTERS:
+                self._texts, self._text_held = {}, 0
+            try:
+                small = path.stat().st_size <= MAX_BYTES
+                self._texts[path] = normalised(decode(path.read_bytes())[0]) if small else ""
+            except (OSError, SourceError):
+                self._texts[path] = ""
+            self._text_held += len(self._texts[path])
+        return self._texts[path]
+
+    def module(self, path: Path) -> Module | None:
+        if path not in self._modules:
+            try:
+                self._keep(path, Module(self.text(path), path))
+            except SourceError:
+                self._modules[path] = None
+        self._modules.move_to_end(path)
+        return self._modules[path]
+
+    def parsed(self, text: str, path: Path | None) -> Module:
+        """Parse `text`, unless it is a file that was parsed already."""
+        known = self._modules.get(path) if path else None
+        return known if known and known.source.text == text else Module(text, path)
+
+    def _keep(self, path: Path, module: Module) -> None:
+        self._modules[path] = module
+        self._held += len(module.source.text)
+        while self._held > _PARSED_CHARACTERS and len(self._modules) > 1:
+            if oldest := self._modules.popitem(last=False)[1]:
+                self._held -= len(oldest.source.text)
+
+    def locate(self, importer: Path, dotted: str) -> Path | None:
+        """The file that `importer` means by a module name, which may start with dots."""
+        key = importer.parent, dotted
+        if key not in self._located:
+            self._located[key] = next(filter(Path.is_file, self._candidates(*key)), None)
+        return self._located[key]
+
+    def _candidates(self, folder: Path, dotted: str) -> Iterator[Path]:
+        name = dotted.lstrip(".")
+        if level := len(dotted) - len(name):
+            bases = [folder, *folder.parents][level - 1 : level]
+        else:
+            root = self._root(folder)[0]
+            top = root.parent if _is_package(root) else root
+            inside = [f for f in (folder, *folder.parents) if f.is_relative_to(top)]
+            bases = [*(f for f in inside if not _is_package(f)), top / "src"]
+        for base in bases:
+            stem = base.joinpath(*name.split("."))
+            yield stem / "__init__.py"
+            if name:
+                yield stem.parent / f"{stem.name}.py"
+
+    def _root(self, folder: Path) -> tuple[Path, bool]:
+        """The folder that holds the code that can import this one's, and whether to go deeper."""
+        if folder not in self._roots:
+            top = folder
+            while above := next((f for f in top.parents[:2] if _is_package(f)), None):
+                top = above
+            nearby = [top, *top.parents[: 1 if _is_package(top) else 2]]
+            marked = [f for f in nearby if any((f / mark).exists() for mark in _ROOT_MARKS)]
+            self._roots[folder] = (marked[0], True) if marked else (top, _is_package(top))
+        return self._roots[folder]
+
+    def users(self, path: Path, name: str) -> Iterator[Path]:
+        """The other files that may import `name` from `path`, judged by their import lines."""
+        imports = self._import_words(self._root(path.parent))
+        stem = path.parent.name if path.name == "__init__.py" else path.stem
+        by_name = imports.get(name, set())
+        by_module = {*imports.get(stem, ()), *imports.get(f"{stem}.*", ())}
+        by_module.update(imports.get(path.parent.name, ()), imports.get(f"{path.parent.name}.*", ()))
+        for user in sorted((by_name | by_module) - {path}):
+            if user in by_name or name in self.text(user):
+                yield user
+
+    def _import_words(self, root: tuple[Path, bool]) -> dict[str, set[Path]]:
+        if root not in self._imports:
+            words = self._imports[root] = defaultdict(set)
+            for path in _python_files(*root):
+                for module, names in _IMPORT.findall("\n" + self.text(path)):
+                    for word in _WORD.findall(names):
+                        words[f"{module.rpartition('.')[2]}.*" if word == "*" else word].add(path)
+        return self._imports[root]
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isfile(folder / "__init__.py")
+
+
+def _python_files(root: Path, deep: bool) -> Iterator[Path]:
+    for folder, folders, files in os.walk(root):
+        if "pyvenv.cfg" in files:
+            folders.clear()
+            continue
+        folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
+        yield from (Path(folder, name) for name in files if name.endswith(".py"))

@@ -1,0 +1,117 @@
+"""Which functions run while a model is captured."""
+
+import ast
+from collections.abc import Iterator
+
+from traceready.analysis import syntax
+from traceready.analysis.inference import Inference
+from traceready.analysis.outline import may_run_in_forward
+from traceready.analysis.scopes import Class, Function, Module, Scope
+
+_SET_UP = ("__", "init", "_init", "reset", "_reset", "load", "_load", "extra_repr")
+
+
+class Reach:
+    """Follows each `forward` of a file, then asks whether other files lead to what is left."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference = inference
+        self.names = inference.names
+        self.classes = inference.classes
+        self._within: dict[Module, set[Function]] = {}
+        self._reached: dict[Function, bool] = {}
+
+    def is_reached(self, function: Function) -> bool:
+        if function in self._from_forward(function.module):
+            return True
+        if function not in self._reached:
+            self._reached[function] = False
+            self._reached[function] = self._is_mixed_in(function) or any(
+                isinstance(caller, Function) and self.is_reached(caller)
+                for caller in self._callers(function)
+            )
+        return self._reached[function]
+
+    def is_uncalled(self, function: Function) -> bool:
+        """A module-level function that nothing in sight calls, so that anything might."""
+        at_top = function.cls is None and function.outer is function.module.top
+        return at_top and not any(self.names.references(function))
+
+    def _from_forward(self, module: Module) -> set[Function]:
+        if module not in self._within:
+            pending: list[tuple[Function, Class | None]] = [
+                (forward, cls)
+                for cls in module.classes
+                for name in ("forward", "__call__")
+                if self.classes.may_be_module(cls) and (forward := self.classes.method(cls, name))
+            ]
+            pending += [(f, None) for f in module.functions if f.name == "forward" and not f.cls]
+            seen = set(pending)
+            while pending:
+                for step in self._steps(*pending.pop(), module):
+                    if step not in seen:
+                        seen.add(step)
+                        pending.append(step)
+            self._within[module] = {function for function, _ in seen}
+        return self._within[module]
+
+    def _steps(
+        self, function: Function, instance: Class | None, module: Module
+    ) -> Iterator[tuple[Function, Class | None]]:
+        """What a function leads to in `module`, when `self` is an `instance`."""
+        yield from ((inner, instance) for inner in function.inner)
+        defined = module.function_names
+        for node in function.index.of(ast.Attribute):
+            if instance and function.own_attribute(node):
+                if method := self.classes.method(instance, node.attr):
+                    yield method, instance
+                elif function.module is module:
+                    yield from self._stored_functions(instance, node.attr)
+            elif node.attr in defined or node.attr == "forward":
+                call = function.parent(node)
+                if isinstance(call, ast.Call) and (callee := self.inference.callee(call, function)):
+                    inherited = instance and callee.cls in self.classes.lineage(instance)
+                    if inherited or callee.module is module:
+                        yield callee, instance if inherited else callee.cls
+        if function.module is module:
+            for name, reads in function.index.reads.items():
+                found = name in defined and self.names.resolve(reads[0], function)
+                if isinstance(found, Function) and found.module is module:
+                    yield found, None
+
+    def _stored_functions(self, cls: Class, name: str) -> Iterator[tuple[Function, Class | None]]:
+        for store in self.classes.stores(cls, name):
+            if isinstance(store.value, ast.Name | ast.Attribute | ast.IfExp):
+                for node in ast.walk(store.value):
+                    if method := self.classes.method(cls, store.function.own_attribute(node) or ""):
+                        yield method, cls
+                    elif isinstance(node, ast.Name) and node.id in cls.module.globals:
+                        if isinstance(found := self.names.resolve(node, store.function), Function):
+                            yield found, None
+
+    def _callers(self, function: Function) -> Iterator[Scope]:
+        cls, module = function.cls, function.module
+        if function.outer is not module.top and not cls:
+            yield from filter(None, [function.outer])
+        elif not cls:
+            if self._may_lead_to_forward(module, function.name, function.name):
+                yield from (scope for scope, _ in self.names.references(function))
+        elif not function.name.startswith(_SET_UP) and not self._is_custom_gradient(cls):
+            if self._may_lead_to_forward(module, cls.name, function.name):
+                callers = self.inference.variables.callers
+                for user in self.names.users(module, cls.name, f".{function.name}("):
+                    yield from (scope for scope, _ in callers.named_calls(function, user))
+
+    def _is_mixed_in(self, function: Function) -> bool:
+        """Whether this is the `forward` of a plain class that some Module inherits from."""
+        cls = function.cls
+        if not cls or function.name != "forward" or self._is_custom_gradient(cls):
+            return False
+        return any(map(self.classes.is_module, self.classes.subclasses(cls)))
+
+    def _is_custom_gradient(self, cls: Class) -> bool:
+        return any(syntax.last_name(base) == "Function" for base in cls.node.bases)
+
+    def _may_lead_to_forward(self, module: Module, imported: str, name: str) -> bool:
+        project = self.names.project
+        return not module.path or may_run_in_forward(project, module.path, imported, name)

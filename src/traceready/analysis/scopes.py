@@ -1,0 +1,291 @@
+"""A parsed file as scopes: its functions and classes, and an index of each body.
+
+A body is indexed when it is first asked about, so code that no model runs costs little.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from traceready.analysis import syntax
+from traceready.source import Text, parse
+
+N = TypeVar("N", bound=ast.AST)
+
+_NOT_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment", "conversion"}
+_NOT_NODES |= {"is_async", "simple", "level", "module", "name", "asname", "kwd_attrs", "rest"}
+_CHILDREN: dict[type, tuple[str, ...]] = {
+    ast.Constant: (),
+    ast.MatchSingleton: (),
+    ast.Global: (),
+    ast.Nonlocal: (),
+    # A nested scope has its own index; only what is evaluated outside it belongs to this one.
+    ast.FunctionDef: ("decorator_list",),
+    ast.AsyncFunctionDef: ("decorator_list",),
+}
+_NAMED_BINDERS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
+
+
+class Index:
+    """The nodes of one body by type, their parents, and where each name is bound and read."""
+
+    def __init__(self, root: ast.AST, tops: list[Any]) -> None:
+        self.parents: dict[ast.AST, ast.AST] = dict.fromkeys(tops, root)
+        self.nodes: dict[type, list[Any]] = defaultdict(list)
+        parents, nodes, queue = self.parents, self.nodes, list(tops)
+        for node in queue:
+            kind = type(node)
+            nodes[kind].append(node)
+            fields = _CHILDREN.get(kind)
+            if fields is None:
+                fields = _CHILDREN[kind] = tuple(f for f in node._fields if f not in _NOT_NODES)
+            for field in fields:
+                value = getattr(node, field)
+                if type(value) is list:
+                    for child in value:
+                        if child is not None:
+                            parents[child] = node
+                            queue.append(child)
+                elif isinstance(value, ast.AST):
+                    parents[value] = node
+                    queue.append(value)
+
+    def of(self, kind: type[N]) -> list[N]:
+        return self.nodes.get(kind, [])
+
+    @cached_property
+    def reads(self) -> dict[str, list[ast.Name]]:
+        found = defaultdict(list)
+        for name in self.of(ast.Name):
+            if type(name.ctx) is ast.Load:
+                found[name.id].append(name)
+        return dict(found)
+
+    @cached_property
+    def bindings(self) -> dict[str, list[ast.AST]]:
+        found: dict[str, list[ast.AST]] = defaultdict(list)
+        for name in self.of(ast.Name):
+            if type(name.ctx) is not ast.Load:
+                found[name.id].append(name)
+        for parameter in self.of(ast.arg):
+            found[parameter.arg].append(parameter)
+        for alias in self.of(ast.alias):
+            found[alias.asname or alias.name.partition(".")[0]].append(alias)
+        for kind in (*_NAMED_BINDERS, ast.MatchAs, ast.MatchStar):
+            for node in self.nodes.get(kind, ()):
+                if node.name:
+                    found[node.name].append(node)
+        for nodes in found.values():
+            if len(nodes) > 1:
+                nodes.sort(key=syntax.position)
+        return dict(found)
+
+
+class Scope:
+    """A body of code: a function, or the top level of a file."""
+
+    def __init__(self, module: Module, node: syntax.Def | ast.Module, outer: Scope | None) -> None:
+        self.module = module
+        self.node = node
+        self.outer = outer
+
+    @cached_property
+    def index(self) -> Index:
+        head = [] if isinstance(self.node, ast.Module) else [self.node.args]
+        return Index(self.node, [*head, *self.node.body])
+
+    def parent(self, node: ast.AST) -> ast.AST | None:
+        return self.index.parents.get(node)
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        parents = self.index.parents
+        while node in parents:
+            node = parents[node]
+            yield node
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        if isinstance(node, ast.stmt):
+            return node
+        return next(outer for outer in self.ancestors(node) if isinstance(outer, ast.stmt))
+
+    def block(self, statement: ast.AST) -> list[ast.stmt]:
+        """The list of statements that holds this one."""
+        return self._blocks[statement]
+
+    @cached_property
+    def _blocks(self) -> dict[ast.AST, list[ast.stmt]]:
+        owners = {self.index.parents[s] for s in self.index.parents if isinstance(s, ast.stmt)}
+        return {s: block for owner in owners for block in syntax.blocks(owner) for s in block}
+
+
+class Function(Scope):
+    """A function or a method."""
+
+    node: syntax.Def
+
+    def __init__(
+        self, module: Module, node: syntax.Def, outer: Scope, cls: Class | None, key: str
+    ) -> None:
+        super().__init__(module, node, outer)
+        self.name = node.name
+        self.cls = cls
+        self.key = key
+        self.inner: list[Function] = []
+
+    @cached_property
+    def decorators(self) -> set[str]:
+        return {
+            syntax.last_name(d.func if isinstance(d, ast.Call) else d)
+            for d in self.node.decorator_list
+        }
+
+    @cached_property
+    def positional(self) -> list[ast.arg]:
+        return [*self.node.args.posonlyargs, *self.node.args.args]
+
+    @cached_property
+    def self_name(self) -> str | None:
+        """The name of the instance, in a method."""
+        if self.cls and self.positional and not self.decorators & {"staticmethod", "classmethod"}:
+            return self.positional[0].arg
+        return None
+
+    @cached_property
+    def parameters(self) -> list[ast.arg]:
+        """The named parameters that a caller supplies."""
+        bound = bool(self.cls and "staticmethod" not in self.decorators)
+        return [*self.positional[bound:], *self.node.args.kwonlyargs]
+
+    @cached_property
+    def defaults(self) -> dict[ast.arg, ast.expr]:
+        given = self.node.args
+        pairs = [
+            *zip(reversed(self.positional), reversed(given.defaults), strict=False),
+            *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+        ]
+        return {parameter: default for parameter, default in pairs if default}
+
+    def own_attribute(self, node: ast.AST | None) -> str | None:
+        """`name` for `self.name`."""
+        if isinstance(node, ast.Attribute) and syntax.is_name(node.value, self.self_name):
+            return node.attr
+        return None
+
+
+class Class:
+    """A class statement."""
+
+    def __init__(self, module: Module, node: ast.ClassDef, outer: Scope, key: str) -> None:
+        self.module = module
+        self.node = node
+        self.outer = outer
+        self.name = node.name
+        self.key = key
+        self.methods: dict[str, Function] = {}
+
+    @cached_property
+    def variables(self) -> dict[str, ast.Assign | ast.AnnAssign]:
+        """What the class body assigns or annotates."""
+        found: dict[str, ast.Assign | ast.AnnAssign] = {}
+        for statement in syntax.statements(self.node.body):
+            if isinstance(statement, ast.Assign):
+                found |= dict.fromkeys(syntax.names_in(*statement.targets), statement)
+            elif isinstance(statement, ast.AnnAssign):
+                found |= dict.fromkeys(syntax.names_in(statement.target), statement)
+        return found
+
+
+class Module:
+    """One parsed file. A `key` names a definition in a way that survives edits to the file."""
+
+    def __init__(self, text: str, path: Path | None = None) -> None:
+        self.source = Text(text)
+        self.tree = parse(text)
+        self.path = path
+        self.top = Scope(self, self.tree, None)
+        self.functions: list[Function] = []
+        self.classes: list[Class] = []
+        self.definitions: dict[ast.AST, Function | Class] = {}
+        self.globals: dict[str, list[ast.stmt]] = defaultdict(list)
+        self.rebound: set[str] = set()
+        """Names that some function declares `global`."""
+        self._keys: Counter[str] = Counter()
+        self._collect(self.tree.body, self.top, None, "")
+
+    def _collect(self, body: list[ast.stmt], outer: Scope, cls: Class | None, prefix: str) -> None:
+        for statement in syntax.statements(body):
+            if not prefix:
+                for name in _bound_by(statement):
+                    self.globals[name].append(statement)
+            if isinstance(statement, ast.Global):
+                self.rebound.update(statement.names)
+            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                continue
+            name = prefix + statement.name
+            self._keys[name] += 1
+            key = name if self._keys[name] == 1 else f"{name}#{self._keys[name]}"
+            if isinstance(statement, ast.ClassDef):
+                inner = self.definitions[statement] = Class(self, statement, outer, key)
+                self.classes.append(inner)
+                self._collect(statement.body, outer, inner, f"{key}.")
+                continue
+            function = self.definitions[statement] = Function(self, statement, outer, cls, key)
+            self.functions.append(function)
+            if cls:
+                cls.methods[function.name] = function
+            elif isinstance(outer, Function):
+                outer.inner.append(function)
+            self._collect(statement.body, function, None, f"{key}.")
+
+    @cached_property
+    def function_names(self) -> set[str]:
+        return {function.name for function in self.functions}
+
+    @cached_property
+    def _scope_by_line(self) -> list[Scope]:
+        scopes = [self.top] * (len(self.source.lines) + 1)
+        for function in self.functions:
+            first, last = function.node.lineno, function.node.end_lineno or 0
+            scopes[first : last + 1] = [function] * (last + 1 - first)
+        return scopes
+
+    def scopes_with(self, word: str, after: str = "", unless: str = "") -> list[Scope]:
+        """The scopes whose text has this word, `after` one prefix but not after another.
+
+        It saves indexing the others.
+        """
+        text, found = self.source.text, {}
+        start = text.find(word)
+        while start >= 0:
+            end = start + len(word)
+            left, right = text[start - 1 : start], text[end : end + 1]
+            whole = not (left.isalnum() or right.isalnum() or "_" in (left, right))
+            excluded = unless and text.endswith(unless, 0, start)
+            if whole and text.endswith(after, 0, start) and not excluded:
+                found[self._scope_by_line[self.source.line_at(start)]] = None
+            start = text.find(word, end)
+        return list(found)
+
+
+def _bound_by(statement: ast.stmt) -> Iterator[str]:
+    targets: list[ast.expr] = []
+    match statement:
+        case ast.Import() | ast.ImportFrom():
+            yield from (alias.asname or alias.name.partition(".")[0] for alias in statement.names)
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            yield statement.name
+        case ast.Assign() | ast.Delete():
+            targets = statement.targets
+        case ast.AnnAssign() | ast.AugAssign() | ast.For():
+            targets = [statement.target]
+        case ast.With():
+            targets = [item.optional_vars for item in statement.items if item.optional_vars]
+    for target in targets:
+        for node in ast.walk(target):
+            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                yield node.id

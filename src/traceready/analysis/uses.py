@@ -1,0 +1,228 @@
+"""Where a value goes, and what that shows about it."""
+
+import ast
+from collections.abc import Callable, Iterator
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.definitions import Definitions
+from traceready.analysis.names import Names
+from traceready.analysis.scopes import Function, Scope
+from traceready.analysis.values import Kind
+
+Carrier = Callable[[ast.AST, ast.AST], ast.AST | None]
+"""Given a node and its parent: the node that carries its value further, if one does."""
+
+_INT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
+_METADATA = torch_words.words("shape size dim ndim numel dtype device is_cuda")
+
+
+class Uses:
+    """Follows values forward through one function."""
+
+    def __init__(self, scope: Scope, names: Names) -> None:
+        self.scope = scope
+        self.names = names
+        self.definitions = Definitions(scope)
+
+    def ends(self, start: ast.AST, carrier: Carrier) -> Iterator[ast.AST]:
+        """The last node of each path that a value takes through carriers and local names."""
+        pending, seen = [start], {start}
+        while pending:
+            node = pending.pop()
+            further = self._further(node, carrier)
+            if further is None:
+                yield node
+            pending += [step for step in further or () if step not in seen]
+            seen.update(further or ())
+
+    def _further(self, node: ast.AST, carrier: Carrier) -> list[ast.AST] | None:
+        parent = self.scope.parent(node)
+        if parent is None:
+            return None
+        if target := self._assigned_to(node, parent):
+            captured = isinstance(self.scope, Function) and any(
+                target.id in inner.index.reads for inner in self.scope.inner
+            )
+            return None if captured else [*self.definitions.readers(target)]
+        if isinstance(parent, ast.IfExp) and node is not parent.test:
+            return [parent]
+        return [step] if (step := carrier(node, parent)) else None
+
+    def _assigned_to(self, node: ast.AST, parent: ast.AST) -> ast.Name | None:
+        target = syntax.only_target(parent)
+        if isinstance(parent, ast.Tuple):
+            targets = syntax.only_target(self.scope.parent(parent))
+            if isinstance(targets, ast.Tuple) and len(targets.elts) == len(parent.elts):
+                target = next(t for t, v in zip(targets.elts, parent.elts, strict=True) if v is node)
+        return target if isinstance(target, ast.Name) and target is not node else None
+
+    def consumer(self, node: ast.AST) -> ast.Call | None:
+        """The call that has this node as an argument, directly or in a tuple or a list."""
+        parent = self.scope.parent(node)
+        if isinstance(parent, syntax.Display):
+            return self.consumer(parent)
+        if isinstance(parent, ast.keyword):
+            node, parent = parent, self.scope.parent(parent)
+        return parent if isinstance(parent, ast.Call) and parent.func is not node else None
+
+    def operation(self, call: ast.Call) -> str:
+        """The name of the torch function, or of the method, that is called."""
+        if dotted := self.names.dotted(call.func, self.scope):
+            return torch_words.torch_name(dotted)
+        is_own = isinstance(self.scope, Function) and self.scope.own_attribute(call.func)
+        is_method = isinstance(call.func, ast.Attribute) and not is_own
+        local = is_method and self.names.resolve(call.func, self.scope)
+        return syntax.last_name(call.func) if is_method and not local else ""
+
+    def is_size_argument(self, node: ast.AST) -> bool:
+        """Whether a call takes this node as one size, so that anything but an int would raise."""
+        call, parent = self.consumer(node), self.scope.parent(node)
+        if call is None or isinstance(parent, ast.keyword):
+            return False
+        dotted, name = self.names.dotted(call.func, self.scope), self.operation(call)
+        if torch_words.layer_name(dotted) in torch_words.SIZED_LAYERS:
+            return node in call.args[: 1 if "Norm" in dotted else 2]
+        one_of_several = isinstance(parent, syntax.Display) or len(call.args) > 1
+        if dotted:
+            listed = name in ("reshape", "full") and isinstance(parent, syntax.Display)
+            return listed or (name in torch_words.SIZED_FACTORIES and one_of_several)
+        return name in torch_words.SIZED_METHODS and one_of_several
+
+    def shows_int(self, node: ast.AST) -> bool:
+        """Whether int arithmetic on this node ends as a size, or as the bound of a `range`."""
+        parent = self.scope.parent(node)
+        while isinstance(parent, ast.BinOp) and isinstance(parent.op, _INT_OPERATORS):
+            node, parent = parent, self.scope.parent(parent)
+        if isinstance(parent, ast.Call) and syntax.is_name(parent.func, "range"):
+            return node in parent.args
+        return self.is_size_argument(node)
+
+    def shown_kind(self, reads: list[ast.Name] | list[ast.Attribute]) -> Kind:
+        """The kind that a value must have for these reads of it to work."""
+        if any(self.shows_int(read) for read in reads):
+            return Kind.INT
+        return Kind.TENSOR if any(self._shows_tensor(read) for read in reads) else Kind.UNKNOWN
+
+    def _shows_tensor(self, read: ast.expr) -> bool:
+        parent = self.scope.parent(read)
+        if isinstance(parent, ast.Attribute):
+            if parent.attr == "size":  # A numpy array's `size` is not called.
+                return syntax.method_call(self.scope.parent(parent), "size") is read
+            return parent.attr in torch_words.TENSOR_METHODS
+        if isinstance(parent, ast.BinOp):
+            return isinstance(parent.op, ast.MatMult)
+        if isinstance(parent, ast.Call) and parent.args and parent.args[0] is read:
+            dotted = self.names.dotted(parent.func, self.scope)
+            name = torch_words.torch_name(dotted)
+            return ".functional." in dotted or name in torch_words.ELEMENTWISE
+        return False
+
+    def is_only_a_size(self, node: ast.AST) -> bool:
+        """Whether the value serves as a size in views and for nothing else."""
+        ends = list(self.ends(node, lambda _node, _parent: None))
+        return bool(ends) and all(self.is_size_argument(end) for end in ends)
+
+    def python_use(self, node: ast.AST) -> str | None:
+        """A use of this number in which a traced size would not act like a Python number."""
+        for end in self.ends(node, self._carries_number):
+            parent, call = self.scope.parent(end), self.consumer(end)
+            dotted = self.names.dotted(call.func, self.scope) if call else ""
+            if isinstance(parent, ast.keyword) and parent.arg in ("scale_factor", "p", "value"):
+                return f"`{parent.arg}=`"
+            if dotted in ("builtins.isinstance", "builtins.str") or dotted.startswith("numpy."):
+                return f"`{dotted.removeprefix('builtins.')}`"
+            is_key = isinstance(parent, ast.Dict) or (call and syntax.method_call(call, "get"))
+            if is_key or isinstance(parent, ast.Set):
+                return "a key"
+            if isinstance(parent, ast.AugAssign) and end is parent.target:
+                return "an update in place"
+        return None
+
+    @staticmethod
+    def _carries_number(node: ast.AST, parent: ast.AST) -> ast.AST | None:
+        return parent if isinstance(parent, ast.BinOp | ast.UnaryOp | syntax.Display) else None
+
+    def carries_memory(self, node: ast.AST, parent: ast.AST) -> ast.AST | None:
+        """A `Carrier` for the views of a tensor."""
+        if isinstance(parent, ast.Subscript):
+            return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
+        if isinstance(parent, ast.Attribute) and parent.attr in torch_words.ALIASING:
+            call = self.scope.parent(parent)
+            return call if isinstance(call, ast.Call) and call.func is parent else parent
+        call = self.consumer(node)
+        is_function = call and self.names.dotted(call.func, self.scope)
+        return call if call and is_function and self.operation(call) in torch_words.ALIASING else None
+
+    def is_written(self, end: ast.AST) -> bool:
+        """Whether this use of a tensor changes it in place."""
+        parent = self.scope.parent(end)
+        if isinstance(parent, ast.Attribute | ast.Subscript) and end is parent.value:
+            stored = not isinstance(parent.ctx, ast.Load)
+            return stored or torch_words.is_in_place(syntax.last_name(parent))
+        if isinstance(parent, ast.AugAssign):
+            return end is parent.target
+        if isinstance(parent, ast.keyword):
+            return parent.arg == "out"
+        if not isinstance(parent, ast.Call) or end not in parent.args[:1]:
+            return False
+        is_function = bool(self.names.dotted(parent.func, self.scope))
+        in_place = is_function and torch_words.is_in_place(syntax.last_name(parent.func))
+        return in_place or syntax.keyword(parent, "inplace") is not None
+
+    def is_read(self, end: ast.AST) -> bool:
+        """Whether this use of a tensor only reads it, and keeps no hold on it."""
+        parent = self.scope.parent(end)
+        if self.is_written(end):
+            return False
+        if isinstance(parent, ast.BinOp | ast.Compare | ast.UnaryOp | ast.AugAssign):
+            return True
+        if isinstance(parent, ast.Attribute):
+            return parent.attr not in ("numpy", "item", "tolist", "grad")
+        if isinstance(parent, ast.Tuple):
+            end, parent = parent, self.scope.parent(parent)
+        if isinstance(parent, ast.Subscript):
+            return end is parent.slice
+        if isinstance(parent, ast.Assign):
+            return all(isinstance(target, ast.Subscript) for target in parent.targets)
+        call = self.consumer(end)
+        name = self.operation(call) if call else ""
+        if call and self.names.dotted(call.func, self.scope):
+            return bool(name) and name != "batch_norm"  # It updates the statistics that it gets.
+        return name in torch_words.TENSOR_METHODS | torch_words.ELEMENTWISE | torch_words.ALIASING
+
+    def is_only_read(self, node: ast.AST) -> bool:
+        """Whether the tensor is neither changed, returned, stored nor given to unknown code."""
+        return all(self.is_read(end) for end in self.ends(node, self.carries_memory))
+
+    def is_ever_written(self, node: ast.AST) -> bool:
+        return any(self.is_written(end) for end in self.ends(node, self.carries_memory))
+
+    def is_metadata(self, end: ast.AST) -> bool:
+        """Whether this use asks a tensor for its shape, type or device."""
+        parent = self.scope.parent(end)
+        return isinstance(parent, ast.Attribute) and parent.attr in _METADATA
+
+    def is_pure(self, node: ast.AST) -> bool:
+        """Whether evaluating the expression twice, or not at all, changes nothing."""
+        for part in ast.walk(node):
+            if isinstance(part, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
+                return False
+            if isinstance(part, ast.Call):
+                dotted, name = self.names.dotted(part.func, self.scope), self.operation(part)
+                plain = dotted.startswith("math.") or dotted.removeprefix("builtins.") in _PURE
+                known = name if dotted else name in _PURE_METHODS
+                effects = torch_words.is_in_place(name) or name in torch_words.RANDOM
+                if not plain and (not known or effects or syntax.keyword(part, "inplace")):
+                    return False
+        return True
+
+
+_PURE = torch_words.words("int float len min max abs round tuple list bool sum isinstance")
+_PURE_METHODS = (
+    torch_words.TENSOR_METHODS
+    | torch_words.ARRAY_METHODS
+    | torch_words.ELEMENTWISE
+    | torch_words.ALIASING
+    | torch_words.words("any all item norm isnan isinf isfinite std var sign round floor triu tril")
+)

@@ -1,0 +1,292 @@
+"""The values of local names, parameters and attributes."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING
+
+from traceready.analysis import operators, syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.annotations import declared
+from traceready.analysis.callers import Callers
+from traceready.analysis.evidence import Evidence
+from traceready.analysis.scopes import Class, Function, Scope
+from traceready.analysis.values import (
+    NONE,
+    NUMBERS,
+    SEQUENCES,
+    UNKNOWN,
+    Kind,
+    Traced,
+    Value,
+    join,
+    sequence,
+    sequence_of,
+)
+
+if TYPE_CHECKING:
+    from traceready.analysis.inference import Inference
+
+_MAX_DEFINITIONS = 12
+_GROWS = ("append", "insert", "extend", "add_module")
+
+
+class Variables:
+    def __init__(self, inference: Inference, evidence: Evidence | None) -> None:
+        self.inference = inference
+        self.classes = inference.classes
+        self.home = inference.names.home
+        self.evidence = evidence or Evidence()
+        self.callers = Callers(inference)
+
+    def name(self, name: ast.Name, scope: Scope) -> Value:
+        inference = self.inference
+        found = inference.uses(scope).definitions.reaching(name) if scope.outer else []
+        owner = scope
+        while not found and owner.outer and owner.outer.outer:
+            owner = owner.outer
+            found = owner.index.bindings.get(name.id, [])
+        if not found:
+            return inference.global_(inference.names.resolve(name, scope))
+        values = [self.bound(binding, owner) for binding in found[:_MAX_DEFINITIONS]]
+        result = join([*values, UNKNOWN] if len(found) > _MAX_DEFINITIONS else values)
+        if result.kind is Kind.UNKNOWN and any(value.is_tensor for value in values):
+            result = self._shown(result, [name], scope)
+        if result.kind is Kind.LIST:
+            result = self._grown(result, owner.index.reads.get(name.id, []), owner)
+        if result.kind in (Kind.UNKNOWN, Kind.NUMBER) or result.presumed:
+            seen = self._seen(self.evidence.variables, owner, name.id)
+            result = _settled(result, seen._replace(natural=result.natural))
+        return result
+
+    def bound(self, binding: ast.AST, scope: Scope) -> Value:
+        """The value that one binding gives its name."""
+        return self.inference.remembered((binding,), lambda: self._bound(binding, scope))
+
+    def _bound(self, binding: ast.AST, scope: Scope) -> Value:
+        if isinstance(binding, ast.arg) and isinstance(scope, Function):
+            return self._parameter(binding, scope)
+        if not isinstance(binding, ast.Name):
+            return UNKNOWN
+        value = self.stored(binding, scope)
+        if value.kind in (Kind.UNKNOWN, Kind.NUMBER):
+            return self._shown(value, self.inference.uses(scope).definitions.readers(binding), scope)
+        return value
+
+    def stored(self, target: ast.AST, scope: Scope) -> Value:
+        """What an assignment or a loop puts into one of its targets."""
+        parent = scope.parent(target)
+        match parent:
+            case ast.Assign(value=value) | ast.NamedExpr(value=value):
+                return self.inference.value(value, scope)
+            case ast.AnnAssign(value=ast.expr() as value):
+                found = self.inference.value(value, scope)
+                return found if found.kind is not Kind.UNKNOWN else _as(parent.annotation, found)
+            case ast.AugAssign() if isinstance(target, ast.Name):
+                change = self.inference.value(parent.value, scope)
+                return operators.binary(parent.op, self.name(target, scope), change)
+            case ast.For(iter=source) | ast.comprehension(iter=source):
+                return self.inference.value(source, scope).item()
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                whole = self.stored(parent, scope)
+                fixed = whole.items is not None and len(whole.items) == len(targets)
+                return whole.item([*map(id, targets)].index(id(target)) if fixed else None)
+            case ast.Starred() if outer := scope.parent(parent):
+                return sequence_of(Kind.LIST, self.stored(outer, scope).item())
+        return UNKNOWN
+
+    def _shown(
+        self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope
+    ) -> Value:
+        """`value`, with the kind that these reads of it show."""
+        uses = self.inference.uses(scope)
+        kind = uses.shown_kind(reads)
+        if kind is Kind.INT and value.kind in (Kind.UNKNOWN, Kind.INT, Kind.NUMBER):
+            natural = value.natural or any(uses.is_size_argument(read) for read in reads)
+            return value._replace(kind=kind, presumed=False, natural=natural)
+        if kind is Kind.TENSOR and value.kind is Kind.UNKNOWN:
+            return value._replace(kind=kind, presumed=False)
+        return value
+
+    def _grown(self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope) -> Value:
+        """A list or a container of modules, with what is put into it later."""
+        added = []
+        for read in reads:
+            parent = scope.parent(read)
+            call = scope.parent(parent) if parent else None
+            if isinstance(call, ast.Call) and syntax.method_call(call, *_GROWS) and call.args:
+                new = self.inference.value(call.args[-1], scope)
+                added.append(new.item() if syntax.method_call(call, "extend") else new)
+            elif isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load):
+                added.append(self.stored(parent, scope))
+        if not added:
+            return value
+        element = join([*added, value.item()] if value.items or value.element else added)
+        return value._replace(items=None, element=element, traced=max(value.traced, element.traced))
+
+    def _parameter(self, parameter: ast.arg, function: Function) -> Value:
+        if parameter.arg == function.self_name and parameter is function.positional[0]:
+            return Value(Kind.MODULE, cls=function.cls)
+        if parameter not in function.parameters:
+            return UNKNOWN
+        default = function.defaults.get(parameter)
+        supplied = [self.inference.value(node, scope) for scope, node in self.callers.arguments(function, parameter)]
+        defaults = [self.inference.value(default, function.module.top)] if default else []
+        given = self._given([*supplied, *defaults], function)
+        value = _as(parameter.annotation, given)
+        reads = self.inference.uses(function).definitions.readers(parameter)
+        if not parameter.annotation or value.kind is Kind.UNKNOWN:
+            if value.kind is Kind.NONE:
+                value = Value(optional=True)
+            if value.kind is Kind.UNKNOWN or value.presumed:
+                value = self._shown(value, reads, function)
+            if value.kind in (Kind.UNKNOWN, Kind.SEQUENCE):
+                value = self._as_sizes(value, reads, function)
+        value = _settled(value, self._seen(self.evidence.arguments, function, parameter.arg))
+        if function.name == "__init__":
+            return value._replace(traced=Traced.NO)
+        is_setting = supplied or (defaults and defaults[0] is not NONE)
+        is_input = function.name == "forward" and value.kind is Kind.UNKNOWN
+        if value.is_tensor or is_input:
+            return _traced(value._replace(has_axis=value.has_axis or _is_measured(reads, function)))
+        return _traced(value) if value.kind in (Kind.INT, *SEQUENCES) and not is_setting else value
+
+    def _given(self, values: list[Value], function: Function) -> Value:
+        """What the default and the callers in sight pass."""
+        known = [value for value in values if value.kind is not Kind.UNKNOWN]
+        result = join(known)._replace(traced=join(values).traced)
+        is_open = function.name in ("__init__", "forward") or len(known) < len(values)
+        if is_open or len(values) == 1 == len(function.defaults):
+            return _presumed(result)
+        return result
+
+    def _as_sizes(self, value: Value, reads: list[ast.Name], function: Function) -> Value:
+        """A parameter that is unpacked into sizes is a tuple of that many ints."""
+        uses = self.inference.uses(function)
+        for read in reads:
+            targets = syntax.only_target(function.parent(read))
+            if isinstance(targets, ast.Tuple) and all(
+                isinstance(t, ast.Name) and uses.shown_kind(uses.definitions.readers(t)) is Kind.INT
+                for t in targets.elts
+            ):
+                size = Value(Kind.INT, value.traced, natural=True)
+                return sequence(Kind.SEQUENCE, [size] * len(targets.elts))._replace(optional=value.optional)
+        return value
+
+    def attribute(self, cls: Class, name: str) -> Value:
+        if name == "training":
+            return Value(Kind.BOOL)
+        return self.inference.remembered((cls, name), lambda: self._attribute(cls, name))
+
+    def _attribute(self, cls: Class, name: str) -> Value:
+        relatives = [c for c in cls.module.classes if c.node.bases and cls in self.classes.lineage(c)]
+        owners = list(dict.fromkeys([*self.classes.ancestry(cls), *relatives]))
+        values = []
+        for owner in owners:
+            for store in self.classes.own_stores(owner).get(name, ()):
+                values.append(self._held(store.node, store.value, store.function))
+            if (variable := owner.variables.get(name)) and variable.value:
+                values.append(self.inference.value(variable.value, owner.module.top))
+        for scope in cls.module.scopes_with(name, after=".", unless="self.") if values else ():
+            for node in scope.index.of(ast.Attribute):
+                is_own = isinstance(scope, Function) and scope.own_attribute(node)
+                if node.attr == name and isinstance(node.ctx, ast.Store) and not is_own:
+                    values.append(self.stored(node, scope))
+        value = join(values)
+        if not values and name in ("weight", "bias") and self.classes.is_module(cls):
+            value = Value(Kind.TENSOR, Traced.FX, optional=name == "bias")
+        if not values and name in _SIZES_OF_LAYERS and self._is_sized_layer(cls):
+            value = sequence_of(Kind.TUPLE, Value(Kind.INT, natural=True))
+        is_container = torch_words.layer_name(value.cls) in torch_words.CONTAINERS
+        grows = is_container or value.kind is Kind.LIST
+        if grows or value.kind is Kind.UNKNOWN or value.presumed:
+            for function, reads in self.reads_of(cls, name):
+                value = (self._grown if grows else self._shown)(value, reads, function)
+        seen = self.evidence.attributes.get(cls.key, {}) if cls.module is self.home else {}
+        settled = _settled(value, seen.get(name, UNKNOWN))
+        return settled._replace(traced=value.traced or seen.get(name, UNKNOWN).traced)
+
+    def _is_sized_layer(self, cls: Class) -> bool:
+        return any(base.startswith("torch.nn.Conv") for base in self.classes.foreign_bases(cls))
+
+    def reads_of(self, cls: Class, name: str) -> list[tuple[Function, list[ast.Attribute]]]:
+        """Where the class's own methods mention `self.name`."""
+        source = cls.module.source
+        return [
+            (method, [a for a in method.index.of(ast.Attribute) if method.own_attribute(a) == name])
+            for method in cls.methods.values()
+            if f".{name}" in source.of(method.node)
+        ]
+
+    def _held(self, target: ast.expr, value: ast.expr | None, function: Function) -> Value:
+        if syntax.method_call(target, "register_buffer"):
+            return NONE if syntax.is_none(value) else Value(Kind.TENSOR)
+        if isinstance(target, ast.Call):
+            return self.inference.value(value, function) if value else UNKNOWN
+        return self.stored(target, function)
+
+    def _seen(self, table: dict[str, dict[str, Value]], scope: Scope, name: str) -> Value:
+        if isinstance(scope, Function) and scope.module is self.home:
+            return table.get(scope.key, {}).get(name, UNKNOWN)
+        return UNKNOWN
+
+
+_SIZES_OF_LAYERS = ("kernel_size", "stride", "dilation")
+
+
+def _as(annotation: ast.expr | None, given: Value) -> Value:
+    """`given`, with the kind that its annotation declares."""
+    value = declared(annotation)
+    if value.kind is Kind.UNKNOWN:
+        return given
+    if value.kind is Kind.INT and given.kind not in (Kind.INT, Kind.UNKNOWN, Kind.NONE):
+        return given._replace(kind=Kind.NUMBER if given.kind in NUMBERS else Kind.MIXED)
+    value = value._replace(natural=given.natural, optional=value.optional or given.optional or given is NONE)
+    return _traced(value, given.traced)
+
+
+def _traced(value: Value, level: Traced = Traced.INPUT) -> Value:
+    return value._replace(
+        traced=level,
+        items=value.items and tuple(_traced(item, level) for item in value.items),
+        element=value.element and _traced(value.element, level),
+    )
+
+
+def _presumed(value: Value) -> Value:
+    if value.kind in (Kind.NONE, Kind.UNKNOWN):
+        return value
+    return value._replace(
+        presumed=True,
+        items=value.items and tuple(map(_presumed, value.items)),
+        element=value.element and _presumed(value.element),
+    )
+
+
+def _settled(value: Value, seen: Value) -> Value:
+    """What the source says, corrected by what a run showed."""
+    if seen.kind in (Kind.UNKNOWN, Kind.MODULE):
+        return value
+    if seen.kind is Kind.NONE:
+        return value._replace(optional=True)
+    traced = Traced.INPUT if seen.is_tensor and not value.is_tensor else value.traced
+    return _traced(seen, traced)._replace(
+        optional=seen.optional or value.optional, contents=value.contents, proxied=value.proxied
+    )
+
+
+def _is_measured(reads: list[ast.Name], function: Function) -> bool:
+    """Whether the function's own statements take a size of the tensor, which a 0-dim one lacks."""
+    for read in reads:
+        access = function.parent(read)
+        if isinstance(access, ast.Attribute) and function.statement(read) in function.node.body:
+            use = function.parent(access)
+            if isinstance(use, ast.Call) and access.attr == "size":
+                if use.args:
+                    return True
+                use = function.parent(use)
+            unpacked = isinstance(syntax.only_target(use), ast.Tuple)
+            indexed = isinstance(use, ast.Subscript) and not isinstance(use.slice, ast.Slice)
+            if access.attr in ("size", "shape") and (unpacked or indexed):
+                return True
+    return False

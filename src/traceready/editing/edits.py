@@ -1,0 +1,109 @@
+"""Edits, described as data, so that `check` never imports libcst."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from traceready.analysis import syntax
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """A string literal, written in the file's own quotes."""
+
+    value: str
+
+
+class Code:
+    """A template for new code, such as `Code("a // b", a=left, b=right)`.
+
+    Each keyword fills the name that it spells, with source that exists, with more `Code`, with a
+    number, or, given a `str`, with an identifier. A list fills an argument list or a display.
+    Brackets are added where they are needed. `torch`, `F`, `nn`, `math`, the names of `typing`
+    and those of the helpers mean the real thing, under whatever name the file has or gets for it.
+    """
+
+    def __init__(self, template: str, /, **holes: "Hole | Sequence[Hole]") -> None:
+        self.template = template
+        self.holes = holes
+
+
+Hole = ast.expr | ast.stmt | Code | Quoted | str | int | float
+
+
+@dataclass(frozen=True)
+class Replace:
+    """Replace an expression or a statement. A statement can become several."""
+
+    node: ast.expr | ast.stmt
+    new: Code | ast.expr | Sequence[Code | ast.stmt]
+
+
+@dataclass(frozen=True)
+class Insert:
+    """Put statements next to another."""
+
+    beside: ast.stmt
+    new: Sequence[Code]
+    after: bool = False
+
+
+@dataclass(frozen=True)
+class ChangeCall:
+    """Change parts of a call, and keep the layout and the comments of the rest."""
+
+    node: ast.Call
+    function: Code | None = None
+    group: bool = False
+    """Put the positional arguments into one tuple."""
+    add: dict[str, Code | ast.expr] = field(default_factory=dict)
+    drop: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Annotate:
+    """Give a parameter, or the target of an assignment, a type."""
+
+    node: ast.arg | ast.expr
+    annotation: Code
+
+
+@dataclass(frozen=True)
+class Decorate:
+    node: syntax.Def
+    decorators: Sequence[Code]
+
+
+@dataclass(frozen=True)
+class Define:
+    """Add a function at the top level, above the definition that holds `user`."""
+
+    user: ast.stmt
+    code: Code
+
+
+Edit = Replace | Insert | ChangeCall | Annotate | Decorate | Define
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits that are applied together or not at all."""
+
+    edits: Sequence[Edit]
+    assumption: str | None = None
+    """What the analysis could not prove. A fix without one is safe."""
+    claims: Sequence[str] = ()
+    """New names. Of the fixes that want the same one, the later ones wait a round."""
+
+
+def fix(*edits: Edit, assuming: str | None = None, claims: Sequence[str] = ()) -> Fix:
+    """A fix, which is safe unless it is `assuming` something."""
+    return Fix(edits, assuming, claims)
+
+
+def chain(operator: str, parts: Sequence[Hole]) -> Hole:
+    """`parts` joined by one operator, from the left."""
+    result = parts[0]
+    for part in parts[1:]:
+        result = Code(f"a {operator} b", a=result, b=part)
+    return result

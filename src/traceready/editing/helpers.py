@@ -1,0 +1,140 @@
+"""The helper functions that fixes add to a user's file, as source.
+
+In eager each gives exactly what the code that it replaces gave. TorchScript does not compile
+what stands under `if not torch.jit.is_scripting():`, so tracers are handled there.
+"""
+
+_SOURCES = '''
+@torch.fx.wrap
+def _size_int(value: Union[int, float]) -> int:
+    """`int(value)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+            return value.long()
+        if isinstance(value, (torch.SymInt, torch.SymFloat)):
+            return torch.sym_int(value)
+    return int(value)
+
+@torch.fx.wrap
+def _size_float(size: Union[int, float]) -> float:
+    """`float(size)`, which stays symbolic, in double precision, while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(size, torch.Tensor):
+            return size.double()
+        if isinstance(size, (torch.SymInt, torch.SymFloat)):
+            return torch.sym_float(size)
+    return float(size)
+
+@torch.fx.wrap
+def _size_ceil(value: Union[int, float]) -> int:
+    """`math.ceil(value)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+            return value.ceil().long()
+    return int(math.ceil(value))
+
+@torch.fx.wrap
+def _size_floor(value: Union[int, float]) -> int:
+    """`math.floor(value)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+            return value.floor().long()
+    return int(math.floor(value))
+
+@torch.fx.wrap
+def _size_sqrt(size: Union[int, float]) -> float:
+    """`math.sqrt(size)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(size, torch.Tensor):
+            return size.double().sqrt()
+        if isinstance(size, (torch.SymInt, torch.SymFloat)):
+            return size**0.5
+    return math.sqrt(size)
+
+@torch.fx.wrap
+def _size_min(a: int, b: int) -> int:
+    """`min(a, b)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing():
+            return (a + b - abs(a - b)) // 2
+        if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
+            return torch.sym_min(a, b)
+    return min(a, b)
+
+@torch.fx.wrap
+def _size_max(a: int, b: int) -> int:
+    """`max(a, b)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing():
+            return (a + b + abs(a - b)) // 2
+        if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
+            return torch.sym_max(a, b)
+    return max(a, b)
+
+@torch.fx.wrap
+def _traced_with(tensor: torch.Tensor, size: Any) -> torch.Tensor:
+    """`tensor`, as a node of the FX graph that `size` belongs to."""
+    return tensor
+
+@torch.fx.wrap
+@torch.fx.node.has_side_effect
+def _assign(view: torch.Tensor, value: Union[torch.Tensor, int, float]) -> None:
+    """`view[...] = value`, as one step that FX records and keeps."""
+    if not torch.jit.is_scripting():
+        view[...] = value
+    elif isinstance(value, torch.Tensor):
+        view[...] = value
+    else:
+        view.fill_(value)
+
+@torch.fx.wrap
+@torch.fx.node.has_side_effect
+def _assign_at(
+    tensor: torch.Tensor, index: torch.Tensor, value: Union[torch.Tensor, int, float]
+) -> None:
+    """`tensor[index] = value`, as one step that FX records and keeps."""
+    if isinstance(value, torch.Tensor):  # TorchScript compiles each type on its own.
+        tensor[index] = value
+    elif isinstance(value, int):
+        tensor[index] = value
+    else:
+        tensor[index] = value
+
+def _expect(condition: bool, expected: bool, message: str) -> bool:
+    """`condition`. FX cannot branch, so it records a check and takes the `expected` outcome."""
+    if not torch.jit.is_scripting():
+        if isinstance(condition, torch.fx.Proxy):
+            torch._assert(condition == expected, message)
+            return expected
+    return condition
+
+def _expect_tensor(condition: torch.Tensor, expected: bool, message: str) -> bool:
+    """`bool(condition)`. FX and export record a check and take the `expected` outcome."""
+    if not torch.jit.is_scripting():
+        if isinstance(condition, torch.fx.Proxy):
+            torch._assert((condition != 0) == expected, message)
+            return expected
+        exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+        if exporting and isinstance(condition, torch.Tensor):
+            torch._assert_async((condition != 0) == expected, message)
+            return expected
+    return bool(condition)
+
+def _is_proxy(value: Any) -> bool:
+    """Whether FX is tracing `value`."""
+    if not torch.jit.is_scripting():
+        return isinstance(value, torch.fx.Proxy)
+    return False
+
+def _is_symbolic(value: Any) -> bool:
+    """Whether `value` has no contents to show, because FX or export is capturing it."""
+    if not torch.jit.is_scripting():
+        exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+        return exporting or isinstance(value, torch.fx.Proxy)
+    return False
+'''
+
+HELPERS = {
+    source.partition("def ")[2].partition("(")[0]: source + "\n"
+    for source in _SOURCES.strip().split("\n\n")
+}

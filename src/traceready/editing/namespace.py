@@ -1,0 +1,121 @@
+"""The names under which new code finds torch, typing and the helpers in one file."""
+
+import ast
+import re
+from functools import cached_property
+
+from traceready.analysis.facts import Analysis
+from traceready.editing.helpers import HELPERS
+
+LIBRARIES = {
+    "torch": "torch",
+    "nn": "torch.nn",
+    "F": "torch.nn.functional",
+    "math": "math",
+    **{name: f"typing.{name}" for name in ("Any", "List", "Optional", "Tuple", "Union")},
+}
+
+
+def is_helper(name: str) -> bool:
+    """Whether a function of this name is one that a fix has added."""
+    return name.rstrip("0123456789").removesuffix("_") in HELPERS
+
+
+class Namespace:
+    """Spells names for new code, and notes the imports and helpers that this makes necessary."""
+
+    def __init__(self, analysis: Analysis, python: tuple[int, int] | None) -> None:
+        self.analysis = analysis
+        self.module = analysis.module
+        self.python = python
+        self.imports: dict[str, str] = {}
+        """The local name of each library object that has to be imported."""
+        self.helpers: dict[str, str] = {}
+        """The local name of each helper that has to be defined."""
+
+    @cached_property
+    def quote(self) -> str:
+        text = self.module.source.text.replace('"""', "").replace("'''", "")
+        quotes = [match[0] for match in re.findall(r"""[(\[=,] ?(?=["'])(["'])""", text)]
+        return "'" if quotes.count("'") > quotes.count('"') else '"'
+
+    @cached_property
+    def indent(self) -> str:
+        source = self.module.source
+        for function in self.module.functions:
+            outer, inner = function.node.lineno, function.node.body[0].lineno
+            if unit := source.indent(inner).removeprefix(source.indent(outer)):
+                return unit
+        return "    "
+
+    def spell(self, name: str) -> str | None:
+        """What to write for a name in a template; None for a name that means itself."""
+        if name in HELPERS:
+            return self._helper(name)
+        if name in ("List", "Tuple") and self.python and self.python >= (3, 9):
+            return name.lower()
+        if name not in LIBRARIES:
+            return None
+        if local := self._imported(LIBRARIES[name]):
+            return local
+        if name in ("nn", "F") and (name == "nn" or self._is_taken(name)):
+            return f"{self.spell('torch')}.{LIBRARIES[name].removeprefix('torch.')}"
+        return self.imports.setdefault(LIBRARIES[name], self._free(name))
+
+    def _imported(self, dotted: str) -> str | None:
+        for name, statements in self.module.globals.items():
+            imports = [s for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
+            if not any(s in self.leading_imports for s in imports) or self._is_local(name):
+                continue
+            named = dotted.partition(".")[0]
+            if any(named in ast.unparse(s) for s in imports):
+                if self.analysis.names.global_(self.module, name) == dotted:
+                    return name
+        return None
+
+    @cached_property
+    def leading_imports(self) -> list[ast.stmt]:
+        """The imports that stand before the first definition."""
+        found: list[ast.stmt] = []
+        for statement in self.module.tree.body:
+            if statement in self.module.definitions:
+                break
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                found.append(statement)
+        return found
+
+    def _is_local(self, name: str) -> bool:
+        scopes = self.module.scopes_with(name) if self._may_be_bound(name) else ()
+        return any(
+            not isinstance(binding, ast.alias)
+            for scope in scopes
+            if scope.outer
+            for binding in scope.index.bindings.get(name, ())
+        )
+
+    def _may_be_bound(self, name: str) -> bool:
+        return bool(re.search(rf"{re.escape(name)}(?![\w.\[])", self.module.source.text))
+
+    def _is_taken(self, name: str) -> bool:
+        if name in self.module.globals:
+            meaning = self.analysis.names.global_(self.module, name)
+            if name not in LIBRARIES or meaning != LIBRARIES[name]:
+                return True
+        return self._is_local(name)
+
+    def _free(self, name: str) -> str:
+        while self._is_taken(name):
+            name = f"_{name}"
+        return name
+
+    def _helper(self, name: str) -> str:
+        """A helper that the file has already is used again. It is known by its docstring."""
+        summary = ast.get_docstring(ast.parse(HELPERS[name]).body[0])  # type: ignore[arg-type]
+        local, count = name, 1
+        while self._is_taken(local):
+            last = self.module.globals.get(local, [None])[-1]
+            if isinstance(last, ast.FunctionDef) and ast.get_docstring(last) == summary:
+                return local
+            count += 1
+            local = f"{name}_{count}"
+        return self.helpers.setdefault(name, local)

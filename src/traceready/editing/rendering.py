@@ -1,0 +1,202 @@
+"""Turns `Code` into text: libcst parses the template and each piece, and joins the trees."""
+
+import ast
+from collections.abc import Sequence
+from functools import cache
+
+import libcst as cst
+
+from traceready.editing.brackets import needs_brackets
+from traceready.editing.edits import ChangeCall, Code, Hole, Quoted
+from traceready.editing.namespace import Namespace
+
+_EMPTY = cst.Module([])
+_COMMA = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
+
+
+def parse_expression(text: str) -> cst.BaseExpression:
+    """Parse text that may span lines, as it did inside the brackets that it came from."""
+    tree = cst.parse_expression(f"({text})")
+    bare = isinstance(tree, cst.Tuple | cst.GeneratorExp) and len(tree.lpar) == 1
+    if bare or ("\n" in text and not _stands_alone(text)):
+        return tree
+    return tree.with_changes(lpar=tree.lpar[1:], rpar=tree.rpar[:-1])
+
+
+def _stands_alone(text: str) -> bool:
+    try:
+        ast.parse(text, mode="eval")
+    except SyntaxError:
+        return False
+    return True
+
+
+def text_of(tree: cst.CSTNode) -> str:
+    return _EMPTY.code_for_node(tree)
+
+
+def bracketed(tree: cst.BaseExpression, place: ast.AST, parent: ast.AST | None) -> cst.BaseExpression:
+    """`tree`, in brackets if it needs them where `place` stands."""
+    if tree.lpar or not needs_brackets(ast.parse(text_of(tree), mode="eval").body, place, parent):
+        return tree
+    return tree.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+
+
+@cache
+def _template(text: str) -> tuple[cst.Module, dict[str, list[tuple[ast.AST, ast.AST]]]]:
+    """The template's tree, and each place where it has a name, in order, with its parent."""
+    places: dict[str, list[tuple[ast.AST, ast.AST]]] = {}
+    found = [
+        (child, parent)
+        for parent in ast.walk(ast.parse(text))
+        for child in ast.iter_child_nodes(parent)
+        if isinstance(child, ast.Name)
+    ]
+    for child, parent in sorted(found, key=lambda pair: (pair[0].lineno, pair[0].col_offset)):
+        places.setdefault(child.id, []).append((child, parent))
+    return cst.parse_module(text), places
+
+
+class Renderer:
+    def __init__(self, namespace: Namespace) -> None:
+        self.namespace = namespace
+        self.source = namespace.module.source
+
+    def expression(self, hole: Hole) -> cst.BaseExpression:
+        if isinstance(hole, Code):
+            line = cst.ensure_type(self._filled(hole).body[0], cst.SimpleStatementLine)
+            return cst.ensure_type(line.body[0], cst.Expr).value
+        if isinstance(hole, Quoted):
+            return self.quoted(hole.value)
+        if isinstance(hole, ast.AST):
+            return parse_expression(self.source.of(hole))
+        return parse_expression(hole if isinstance(hole, str) else repr(hole))
+
+    def quoted(self, value: str) -> cst.SimpleString:
+        quote, plain = self.namespace.quote, repr(value)
+        same_meaning = "'" not in value and '"' not in value
+        return cst.SimpleString(f"{quote}{plain[1:-1]}{quote}" if same_meaning else plain)
+
+    def statements(self, new: Code | ast.stmt, indent: str) -> str:
+        """The text of statements whose first line is already indented by `indent`."""
+        if isinstance(new, ast.stmt):
+            return self.source.of(new)
+        tree = self._filled(new).with_changes(default_indent=self.namespace.indent)
+        if indent:
+            block = cst.IndentedBlock(tree.body, indent=indent)
+            tree = tree.with_changes(body=[cst.If(cst.Name("True"), block)])
+            return tree.code.partition("\n")[2].removeprefix(indent).rstrip("\n")
+        return tree.code.rstrip("\n")
+
+    def _filled(self, code: Code) -> cst.Module:
+        tree, places = _template(code.template)
+        return tree.visit(_Filler(self, code, places))
+
+    def changed_call(self, edit: ChangeCall) -> cst.BaseExpression:
+        call = cst.ensure_type(self.expression(edit.node), cst.Call)
+        given = [a for a in call.args if not (a.keyword and a.keyword.value in edit.drop)]
+        if edit.group:
+            count = len(edit.node.args)
+            elements = [cst.Element(a.value, a.comma) for a in given[: count - 1]]
+            sizes = cst.Tuple([*elements, cst.Element(given[count - 1].value)])
+            given[:count] = [given[count - 1].with_changes(value=sizes)]
+        tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+        given += (cst.Arg(self.expression(v), cst.Name(k), tight) for k, v in edit.add.items())
+        if call.args and given and given[-1] is not call.args[-1]:
+            given = _with_ending(given, call.args)
+        function = self.expression(edit.function) if edit.function else call.func
+        return call.with_changes(func=function, args=given)
+
+
+def _with_ending(given: list[cst.Arg], before: Sequence[cst.Arg]) -> list[cst.Arg]:
+    """Move the old last argument's comma and line break to the new last argument."""
+    last = before[-1]
+    between = before[-2].comma if len(before) > 1 and last.comma is not cst.MaybeSentinel.DEFAULT else _COMMA
+    if "#" in text_of(between if isinstance(between, cst.Comma) else _COMMA):
+        between = _COMMA
+    tight = cst.SimpleWhitespace("")
+    inner = [
+        a.with_changes(comma=between, whitespace_after_arg=tight)
+        if a.comma is last.comma or a.comma is cst.MaybeSentinel.DEFAULT
+        else a
+        for a in given[:-1]
+    ]
+    ending = {"comma": last.comma, "whitespace_after_arg": last.whitespace_after_arg}
+    return [*inner, given[-1].with_changes(**ending)]
+
+
+class _Filler(cst.CSTTransformer):
+    def __init__(
+        self, renderer: Renderer, code: Code, places: dict[str, list[tuple[ast.AST, ast.AST]]]
+    ) -> None:
+        super().__init__()
+        self.renderer = renderer
+        self.holes = code.holes
+        self.places = {name: list(found) for name, found in places.items()}
+        self.labels: set[cst.CSTNode] = set()
+
+    def visit_Attribute(self, node: cst.Attribute) -> None:
+        self.labels.add(node.attr)
+
+    def visit_Param(self, node: cst.Param) -> None:
+        self.labels.add(node.name)
+
+    def visit_FunctionDef(self, node: cst.FunctionDef) -> None:
+        self.labels.add(node.name)
+
+    def visit_Arg(self, node: cst.Arg) -> None:
+        if node.keyword:
+            self.labels.add(node.keyword)
+
+    def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
+        name = original_node.value
+        hole = self.holes.get(name)
+        if original_node in self.labels:  # Only a hole in capitals fills a label.
+            return cst.Name(hole) if name.isupper() and isinstance(hole, str) else updated_node
+        if hole is None:
+            spelled = self.renderer.namespace.spell(name)
+            return parse_expression(spelled) if spelled else updated_node
+        if isinstance(hole, ast.stmt) or (isinstance(hole, Sequence) and not isinstance(hole, str)):
+            return updated_node
+        return bracketed(self.renderer.expression(hole), *self.places[name].pop(0))
+
+    def _many(self, node: cst.BaseExpression) -> list[cst.BaseExpression] | None:
+        hole = self.holes.get(node.value) if isinstance(node, cst.Name) else None
+        if isinstance(hole, Sequence) and not isinstance(hole, str):
+            return [self.renderer.expression(part) for part in hole]
+        return None
+
+    def leave_Arg(
+        self, original_node: cst.Arg, updated_node: cst.Arg
+    ) -> cst.Arg | cst.FlattenSentinel[cst.Arg]:
+        many = self._many(original_node.value)
+        return updated_node if many is None else cst.FlattenSentinel(map(cst.Arg, many))
+
+    def leave_Element(
+        self, original_node: cst.Element, updated_node: cst.Element
+    ) -> cst.Element | cst.FlattenSentinel[cst.Element]:
+        many = self._many(original_node.value)
+        return updated_node if many is None else cst.FlattenSentinel(map(cst.Element, many))
+
+    def leave_SubscriptElement(
+        self, original_node: cst.SubscriptElement, updated_node: cst.SubscriptElement
+    ) -> cst.SubscriptElement | cst.FlattenSentinel[cst.SubscriptElement]:
+        index = original_node.slice
+        many = self._many(index.value) if isinstance(index, cst.Index) else None
+        if many is None:
+            return updated_node
+        return cst.FlattenSentinel(cst.SubscriptElement(cst.Index(part)) for part in many)
+
+    def leave_Expr(self, original_node: cst.Expr, updated_node: cst.Expr) -> cst.BaseSmallStatement:
+        name = original_node.value
+        hole = self.holes.get(name.value) if isinstance(name, cst.Name) else None
+        if not isinstance(hole, ast.stmt):
+            return updated_node
+        line = cst.parse_statement(self.renderer.source.of(hole))
+        return cst.ensure_type(line, cst.SimpleStatementLine).body[0]
+
+    def leave_SimpleString(
+        self, original_node: cst.SimpleString, updated_node: cst.SimpleString
+    ) -> cst.SimpleString:
+        is_short = len(original_node.quote) == 1
+        return self.renderer.quoted(original_node.raw_value) if is_short else updated_node

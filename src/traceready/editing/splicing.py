@@ -1,0 +1,187 @@
+"""Turns fixes into replacements of spans of text, and applies those that do not overlap."""
+
+import ast
+import io
+import tokenize
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Analysis
+from traceready.analysis.scopes import Function, Module, Scope
+from traceready.editing import preamble
+from traceready.editing.edits import (
+    Annotate,
+    ChangeCall,
+    Code,
+    Decorate,
+    Define,
+    Edit,
+    Fix,
+    Insert,
+    Replace,
+)
+from traceready.editing.freed_imports import freed_imports
+from traceready.editing.namespace import Namespace
+from traceready.editing.rendering import Renderer, bracketed, text_of
+from traceready.source import Splice
+
+
+class Editor:
+    """Collects the fixes of one round for one file."""
+
+    def __init__(self, analysis: Analysis, python: tuple[int, int] | None) -> None:
+        self.module = analysis.module
+        self.source = self.module.source
+        self.namespace = Namespace(analysis, python)
+        self.renderer = Renderer(self.namespace)
+        self._taken: list[tuple[int, int]] = []
+        self._splices: dict[Splice, None] = {}
+        self._claims: set[str] = set()
+
+    def add(self, fix: Fix, function: Function) -> bool:
+        """Take a fix, unless it collides with an earlier one and has to wait for the next round."""
+        if self._claims.intersection(fix.claims):
+            return False
+        needs = dict(self.namespace.imports), dict(self.namespace.helpers)
+        splices = [splice for edit in fix.edits for splice in self._splices_for(edit, function)]
+        if any(map(self._collides, splices)):
+            self.namespace.imports, self.namespace.helpers = needs
+            return False
+        for splice in splices:
+            insort(self._taken, splice[:2])
+            self._splices[splice] = None
+        self._claims.update(fix.claims)
+        return True
+
+    def _collides(self, splice: Splice) -> bool:
+        at = bisect_left(self._taken, (splice.start, splice.start))
+        nearby = self._taken[max(at - 1, 0) : bisect_left(self._taken, (splice.end, splice.end)) + 1]
+        return any(start < splice.end and splice.start < end for start, end in nearby)
+
+    def result(self, *, tidy_imports: bool) -> tuple[Module, list[int]]:
+        """The edited file, parsed again, and for each of its lines the line that it came from."""
+        added = [Splice(at, at, text) for at, text in preamble.additions(self.renderer)]
+        text, origins = self.source.spliced([*added, *self._splices])
+        module = Module(text, self.module.path)
+        project = self.namespace.analysis.names.project
+        if tidy_imports and (cuts := list(freed_imports(self.module, module, project))):
+            text, kept = module.source.spliced(cuts)
+            return Module(text, module.path), [origins[line - 1] for line in kept]
+        return module, origins
+
+    def _splices_for(self, edit: Edit, function: Function) -> Iterator[Splice]:
+        match edit:
+            case Replace(node=ast.expr() as node, new=Code() | ast.expr() as new):
+                tree = self.renderer.expression(new)
+                if not self._has_brackets(node):
+                    tree = bracketed(tree, node, self._scope(node, function).parent(node))
+                yield from self._replacing(node, text_of(tree), function)
+            case Replace(node=ast.stmt() as node, new=Code() | Sequence() as new):
+                yield from self._statements(node, [new] if isinstance(new, Code) else new, function)
+            case ChangeCall():
+                text = text_of(self.renderer.changed_call(edit))
+                yield from self._replacing(edit.node, text, function)
+            case Insert():
+                yield from self._inserting(edit, function)
+            case Annotate():
+                yield self._annotating(edit)
+            case Decorate():
+                line = syntax.first_line(edit.node)
+                at, indent = self.source.starts[line - 1], self.source.indent(line)
+                texts = (text_of(self.renderer.expression(code)) for code in edit.decorators)
+                yield Splice(at, at, "".join(f"{indent}@{text}\n" for text in texts))
+            case Define():
+                holder = next(s for s in self.module.tree.body if syntax.contains(s, edit.user))
+                at = preamble.above(holder, self.source)
+                yield Splice(at, at, self.renderer.statements(edit.code, "") + "\n\n\n")
+
+    def _scope(self, node: ast.AST, likely: Function) -> Scope:
+        scopes = (likely, *(f for f in self.module.functions if syntax.contains(f.node, node)))
+        return next((scope for scope in scopes if scope.parent(node)), self.module.top)
+
+    def _has_brackets(self, node: ast.expr) -> bool:
+        start, end = self.source.span(node)
+        return self.source.text[start - 1] == "(" and self.source.text[end : end + 1] == ")"
+
+    def _replacing(self, node: ast.expr | ast.stmt, text: str, function: Function) -> Iterator[Splice]:
+        """Comments that the new text lacks move to the line above the statement."""
+        start, end = self.source.span(node)
+        old = self.source.text[start:end]
+        if lost := [comment for comment in _comments(old) if comment not in text]:
+            line = self._scope(node, function).statement(node).lineno
+            at, indent = self.source.starts[line - 1], self.source.indent(line)
+            yield Splice(at, at, "".join(f"{indent}{comment}\n" for comment in lost))
+        if text[:1].isalnum() and self.source.text[start - 1].isalnum():  # As in `return(a)`.
+            text = f" {text}"
+        yield Splice(start, end, text)
+
+    def _statements(
+        self, old: ast.stmt, new: Sequence[Code | ast.stmt], function: Function
+    ) -> Iterator[Splice]:
+        indent, breaks = self._own_line(old, function)
+        texts = [self.renderer.statements(part, indent) for part in new]
+        if not texts:
+            first, last = self.source.starts[old.lineno - 1], self.source.starts[old.end_lineno or 0]
+            alone = self.source.text[first:last].strip() == self.source.of(old)
+            if alone and len(self._scope(old, function).block(old)) > 1:
+                yield Splice(first, last, "")
+                return
+        text = f"\n{indent}".join(texts) or "pass"
+        if "\n" in text:
+            yield from breaks
+        yield from self._replacing(old, text, function)
+
+    def _inserting(self, edit: Insert, function: Function) -> Iterator[Splice]:
+        indent, breaks = self._own_line(edit.beside, function)
+        yield from breaks
+        texts = [self.renderer.statements(code, indent) for code in edit.new]
+        start, end = self.source.span(edit.beside)
+        if edit.after:
+            at = end if breaks else self.source.starts[edit.beside.end_lineno or 0] - 1
+            yield Splice(at, at, "".join(f"\n{indent}{text}" for text in texts))
+        elif breaks:
+            yield Splice(start, start, "".join(f"{text}\n{indent}" for text in texts))
+        else:
+            at = preamble.above(edit.beside, self.source)
+            gap = "\n" if edit.beside in self.module.definitions else ""
+            yield Splice(at, at, "".join(f"{indent}{text}\n" for text in texts) + gap)
+
+    def _own_line(self, statement: ast.stmt, function: Function) -> tuple[str, list[Splice]]:
+        """A statement's indent, and the splices that would split `a; b` or `if a: b` around it."""
+        source, scope = self.source, self._scope(statement, function)
+        block = scope.block(statement)
+        first = last = block.index(statement)
+        while first and block[first - 1].end_lineno == block[first].lineno:
+            first -= 1
+        while last + 1 < len(block) and block[last].end_lineno == block[last + 1].lineno:
+            last += 1
+        line, start = block[first].lineno, source.span(block[first])[0]
+        indent, breaks = source.indent(line), []
+        if head := source.text[source.starts[line - 1] : start].rstrip():
+            indent = source.indent(getattr(scope.parent(statement), "lineno", line))
+            indent += self.namespace.indent
+            breaks.append(Splice(source.starts[line - 1] + len(head), start, f"\n{indent}"))
+        for left, right in zip(block[first:last], block[first + 1 : last + 1], strict=True):
+            breaks.append(Splice(source.span(left)[1], source.span(right)[0], f"\n{indent}"))
+        return indent, breaks
+
+    def _annotating(self, edit: Annotate) -> Splice:
+        text = f": {text_of(self.renderer.expression(edit.annotation))}"
+        start, end = self.source.span(edit.node)
+        if isinstance(edit.node, ast.arg) and edit.node.annotation:
+            return Splice(start, end, edit.node.arg + text)
+        if isinstance(edit.node, ast.arg) and self.source.text[end] == "=":
+            spaced = self.source.text[end + 1] in " \n"
+            return Splice(end, end + 1, f"{text} =" + ("" if spaced else " "))
+        return Splice(start, end, self.source.text[start:end] + text)
+
+
+def _comments(text: str) -> list[str]:
+    found: list[str] = []
+    if "#" in text:
+        with suppress(tokenize.TokenError, SyntaxError):
+            tokens = tokenize.generate_tokens(io.StringIO(f"({text}\n)").readline)
+            found += (token.string for token in tokens if token.type == tokenize.COMMENT)
+    return found

@@ -1,0 +1,53 @@
+"""The engine for callers that have only a string or a path."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from traceready.engine.rounds import check_text, fix_text
+from traceready.engine.selection import Selection, rules_named
+from traceready.errors import TracereadyError
+from traceready.findings import Finding, Rewrite
+from traceready.source import MAX_BYTES, SourceError, decode
+from traceready.targets import ALL_TARGETS, DEFAULT_TARGETS, parse_targets
+
+
+def rewrite(
+    source: str,
+    *,
+    targets: str | Iterable[str] = DEFAULT_TARGETS,
+    unsafe_fixes: bool = False,
+    select: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] = (),
+    path: str | os.PathLike[str] | None = None,
+) -> Rewrite:
+    """Fix source code without running it.
+
+    `path` says where the code lies, so that the files around it can be read. None is written.
+    """
+    if not isinstance(source, str):
+        raise TracereadyError(f"rewrite takes source code as a str, not {type(source).__name__}")
+    chosen = None if select is None else rules_named(select)
+    selection = Selection(parse_targets(targets), chosen, rules_named(ignore), unsafe_fixes)
+    label, home = ("<source>", None) if path is None else (os.fspath(path), Path(path).resolve())
+    try:
+        if len(source) > MAX_BYTES:
+            raise SourceError(f"is over {MAX_BYTES // 1_000_000} MB")
+        return fix_text(source, selection, path=home, label=label).rewrite
+    except SourceError as error:
+        place = f"{label}:{error.line}" if error.line else label
+        raise SourceError(f"{place}: {error}", error.line) from error.__cause__
+
+
+def findings_in(path: str | os.PathLike[str]) -> list[Finding]:
+    """A file's findings for all targets; none if it cannot be read or parsed."""
+    try:
+        home = Path(path).resolve()
+        text = decode(home.read_bytes())[0]
+        return check_text(text, Selection(ALL_TARGETS), path=home, label=os.fspath(path))
+    except (OSError, ValueError, SourceError):
+        return []
+
+
+def findings_at(path: str | os.PathLike[str], line: int) -> list[Finding]:
+    return [finding for finding in findings_in(path) if finding.line <= line <= finding.end_line]

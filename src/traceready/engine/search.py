@@ -1,0 +1,133 @@
+"""One pass of the rules over one analysed file."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Analysis, Facts
+from traceready.analysis.scopes import Function
+from traceready.editing.edits import Fix
+from traceready.editing.namespace import is_helper
+from traceready.engine.selection import Selection
+from traceready.engine.suppression import Suppressions
+from traceready.findings import Finding
+from traceready.rules import Hit, Rule, Where
+from traceready.source import SourceError
+from traceready.targets import ALL_TARGETS
+
+
+class Proposal(NamedTuple):
+    finding: Finding
+    function: Function
+    fix: Fix | None
+
+
+@contextmanager
+def blaming(rule: str, line: int) -> Iterator[None]:
+    """Turn a crash into an error that names the rule."""
+    try:
+        yield
+    except RecursionError:
+        raise SourceError("is nested too deeply to analyse", line) from None
+    except Exception as error:
+        problem = f"the rule {rule} crashed ({type(error).__name__}: {error})"
+        raise SourceError(f"{problem}; `--ignore {rule}` goes on without it", line) from error
+
+
+class Search:
+    def __init__(self, selection: Selection, label: str) -> None:
+        self.selection = selection
+        self.label = label
+        self._rules = selection.rules()
+        self._tables: dict[Where, dict[type, dict[str, list[Rule]]]] = {}
+
+    def run(self, analysis: Analysis) -> list[Proposal]:
+        """What the rules find, in the order of the source and with outer nodes first."""
+        suppressions, found = Suppressions(analysis.module), []
+        for function in analysis.module.functions:
+            if where := _place(function, analysis):
+                facts = Facts(analysis, function)
+                for rule, hit in self._hits(facts, where):
+                    if not suppressions.covers(rule.name, _lines(hit.node, function)):
+                        found += self._proposals(rule, hit, facts)
+        return sorted(found, key=lambda proposal: _order(proposal.finding))
+
+    def _table(self, where: Where) -> dict[type, dict[str, list[Rule]]]:
+        """The rules by node type and by name. Those under "" check nodes of any name."""
+        if where not in self._tables:
+            table = self._tables[where] = defaultdict(dict)
+            for rule in self._rules:
+                for kind in rule.on if rule.where & where else ():
+                    for name in rule.names or [""]:
+                        table[kind].setdefault(name, []).append(rule)
+        return self._tables[where]
+
+    def _hits(self, facts: Facts, where: Where) -> Iterator[tuple[Rule, Hit]]:
+        function = facts.function
+        for kind, by_name in self._table(where).items():
+            general, is_named = by_name.get("", []), kind in (ast.Call, ast.Attribute)
+            for node in [function.node] if kind is ast.FunctionDef else function.index.of(kind):
+                name = is_named and facts.called_name(node)
+                for rule in general + by_name[name] if name and name in by_name else general:
+                    try:
+                        hit = rule.check(node, facts)
+                    except Exception:
+                        with blaming(rule.name, node.lineno):
+                            raise
+                    if hit:
+                        yield rule, hit
+
+    def _proposals(self, rule: Rule, hit: Hit, facts: Facts) -> Iterator[Proposal]:
+        node, source = hit.node, facts.function.module.source
+        if any(isinstance(outer, ast.JoinedStr) for outer in facts.function.ancestors(node)):
+            return  # It only makes text, and an edit would show in `f"{x=}"`.
+        suffering = facts.targets_at(node) & set(rule.breaks if hit.breaks is None else hit.breaks)
+        if suffering.isdisjoint(ALL_TARGETS if rule.always else self.selection.targets):
+            return
+        line, column = syntax.position(node)
+        end_line, end_column = syntax.end_position(node)
+        assumption = hit.fix and hit.fix.assumption
+        finding = Finding(
+            self.label,
+            line,
+            source.column(line, column) + 1,
+            end_line,
+            source.column(end_line, end_column) + 1,
+            rule.name,
+            hit.message,
+            tuple(target for target in ALL_TARGETS if target in suffering),
+            tuple(target for target in ALL_TARGETS if target in suffering & rule.silent),
+            fix=None if hit.fix is None else "unsafe" if assumption else "safe",
+            assumption=assumption or None,
+            remedy=None if hit.fix else rule.remedy,
+        )
+        yield Proposal(finding, facts.function, hit.fix)
+
+
+def _place(function: Function, analysis: Analysis) -> Where | None:
+    if is_helper(function.name):
+        return None
+    try:
+        if function.name == "__init__":
+            is_module = function.cls and analysis.classes.may_be_module(function.cls)
+            return Where.CONSTRUCTOR if is_module else None
+        if analysis.runs_in_forward(function):
+            return Where.FORWARD
+        return Where.UNCALLED if analysis.reach.is_uncalled(function) else None
+    except RecursionError:
+        raise SourceError("is nested too deeply to analyse", function.node.lineno) from None
+
+
+def _lines(node: ast.expr | ast.stmt | ast.arg, function: Function) -> range:
+    """Where a comment can stand to speak of this node: its statement, or that one's header."""
+    statement = function.statement(node)
+    body = getattr(statement, "body", None)
+    last = max(body[0].lineno - 1, statement.lineno) if body else statement.end_lineno
+    return range(statement.lineno, (last or 0) + 1)
+
+
+def _order(finding: Finding) -> tuple[int, int, int, int, str]:
+    return finding.line, finding.column, -finding.end_line, -finding.end_column, finding.rule

@@ -1,0 +1,42 @@
+"""Which rules run, and which of their fixes are applied."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from traceready.errors import TracereadyError
+from traceready.rules import Rule, all_rules
+from traceready.targets import DEFAULT_TARGETS
+
+
+@dataclass(frozen=True)
+class Selection:
+    targets: tuple[str, ...] = DEFAULT_TARGETS
+    select: frozenset[str] | None = None
+    """The names of the rules that may run; None for all."""
+    ignore: frozenset[str] = frozenset()
+    unsafe_fixes: bool = False
+    python: tuple[int, int] | None = None
+    """The oldest Python that the code has to run on; None if that is not known."""
+
+    def rules(self) -> list[Rule]:
+        return [
+            rule
+            for name, rule in all_rules().items()
+            if name not in self.ignore and (self.select is None or name in self.select)
+            if rule.always or not rule.breaks.isdisjoint(self.targets)
+        ]
+
+
+def rules_named(names: str | Iterable[str]) -> frozenset[str]:
+    """Read rule names and topics, given as a collection or with commas between them."""
+    rules, found = all_rules(), set[str]()
+    parts = [names] if isinstance(names, str) else names
+    for name in filter(None, (word.strip() for part in parts for word in str(part).split(","))):
+        meant = {key for key, rule in rules.items() if name in (key, rule.topic, "all")}
+        if not meant:
+            close = difflib.get_close_matches(name, rules, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else "`traceready rule` lists them"
+            raise TracereadyError(f"unknown rule {name!r}: {hint}")
+        found |= meant
+    return frozenset(found)

@@ -1,0 +1,1 @@
+"""Tensors that stay on one device, or that a capture keeps as unnamed constants."""

@@ -1,0 +1,1 @@
+"""Python that an FX Proxy cannot stand in for."""

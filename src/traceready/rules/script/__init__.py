@@ -1,0 +1,1 @@
+"""What TorchScript does not compile."""

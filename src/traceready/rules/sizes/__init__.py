@@ -1,0 +1,1 @@
+"""Python numbers that are made from sizes."""
