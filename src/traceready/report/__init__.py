@@ -1,0 +1,1 @@
+"""How findings, diffs and progress are shown."""

@@ -1,0 +1,72 @@
+"""Performs tasks in this process or, where that pays, on all cores."""
+
+import os
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from traceready.batch.tasks import Drafts, Result, Task, perform
+from traceready.errors import TracereadyError
+
+_BYTES_PER_WORKER = 400_000  # With less, a worker spends more on starting than it saves.
+_BYTES_PER_CHUNK = 250_000
+
+_project = Drafts({})  # In a worker, what all its tasks share.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def results(
+    tasks: Sequence[Task], drafts: Mapping[Path, bytes], *, fixing: bool, jobs: int | None
+) -> Iterator[Result]:
+    """One for each task, in their order."""
+    sizes = [_size(task) for task in tasks]
+    workers = min(jobs or min(cores(), sum(sizes) // _BYTES_PER_WORKER), len(tasks))
+    if workers < 2:
+        project = Drafts(drafts)
+        yield from (perform(task, project, fixing=fixing) for task in tasks)
+        return
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    chunks = _chunks(tasks, sizes, min(_BYTES_PER_CHUNK, sum(sizes) // (4 * workers)))
+    pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(drafts,))
+    try:
+        for future in [pool.submit(_perform, chunk, fixing) for chunk in chunks]:
+            yield from future.result()
+    except BrokenProcessPool:
+        problem = "a worker process was killed, perhaps for lack of memory; nothing was written"
+        raise TracereadyError(f"{problem}. `--jobs 1` uses no workers") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _size(task: Task) -> int:
+    try:
+        return task.file.path.stat().st_size
+    except OSError:
+        return 0
+
+
+def _chunks(tasks: Sequence[Task], sizes: list[int], limit: int) -> list[list[Task]]:
+    """Runs of neighbouring files, which share the parses of what they import."""
+    chunks: list[list[Task]] = []
+    held = limit
+    for task, size in zip(tasks, sizes, strict=True):
+        if held >= limit:
+            chunks.append([])
+            held = 0
+        chunks[-1].append(task)
+        held += size
+    return chunks
+
+
+def _start(drafts: Mapping[Path, bytes]) -> None:
+    global _project
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process answers an interrupt.
+    _project = Drafts(drafts)
+
+
+def _perform(chunk: list[Task], fixing: bool) -> list[Result]:
+    return [perform(task, _project, fixing=fixing) for task in chunk]

@@ -1,0 +1,78 @@
+"""Checks or fixes a set of files. Nothing is written until every result is known."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from traceready.batch import pool
+from traceready.batch.tasks import Result, Task
+from traceready.files import storage
+from traceready.source import SourceError
+
+Progress = Callable[[Iterable[Result], int], Iterable[Result]]
+"""Passes results through, given how many will come."""
+
+_MAX_PASSES = 20
+
+
+def _quietly(results: Iterable[Result], total: int) -> Iterable[Result]:
+    return results
+
+
+def check_files(
+    tasks: Sequence[Task], *, jobs: int | None = None, progress: Progress = _quietly
+) -> list[Result]:
+    return list(progress(pool.results(tasks, {}, fixing=False, jobs=jobs), len(tasks)))
+
+
+def fix_files(
+    tasks: Sequence[Task], *, jobs: int | None = None, progress: Progress = _quietly
+) -> list[Result]:
+    """The fixed files, in memory.
+
+    A fix in one file, such as an annotation, can prove a fix in another safe. So a file is looked
+    at again whenever one that it consulted has changed. Each pass sees only the pass before it,
+    which makes the order of the files irrelevant.
+    """
+    done: dict[Path, Result] = {}
+    given = {task.file.path: task.data for task in tasks}
+    for _ in range(_MAX_PASSES):
+        drafts = {path: one.new for path, one in done.items() if one.new is not None}
+        changed = set()
+        for result in progress(pool.results(tasks, drafts, fixing=True, jobs=jobs), len(tasks)):
+            path = result.file.path
+            done[path] = _merged(done.get(path), result)
+            if done[path].new != drafts.get(path):
+                changed.add(path)
+        tasks = [
+            Task(one.file, given[path] if one.new is None else one.new)
+            for path, one in done.items()
+            if not changed.isdisjoint(one.consulted)
+        ]
+        if not tasks:
+            break
+    for file, _data in tasks:
+        done[file.path] = Result(file, problem=f"{file.label}: its fixes never come to an end")
+    return list(done.values())
+
+
+def _merged(earlier: Result | None, later: Result) -> Result:
+    if earlier is None or earlier.new is None or later.problem:
+        return later
+    return replace(
+        later,
+        fixed=earlier.fixed + later.fixed,
+        old=earlier.old,
+        new=earlier.new if later.new is None else later.new,
+        found=earlier.found,
+    )
+
+
+def save(result: Result) -> Result:
+    """Write a fixed file. If that fails, the result tells of the file as it was."""
+    if result.new is not None:
+        try:
+            storage.write(result.file.path, result.new, expected=result.old)
+        except SourceError as error:
+            return Result(result.file, result.found, f"{result.file.label}: {error}")
+    return result

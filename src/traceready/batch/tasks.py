@@ -1,0 +1,129 @@
+"""The work on one file. It writes nothing, so it can run in any process and in any order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from traceready.analysis.project import Project
+from traceready.analysis.scopes import Module
+from traceready.engine import check_text, fix_text
+from traceready.files import storage
+from traceready.files.discovery import File
+from traceready.files.documents import Document, document
+from traceready.findings import Finding
+from traceready.source import SourceError, decode, normalised
+
+
+class Excerpt(NamedTuple):
+    """A finding with the lines of source that it covers."""
+
+    finding: Finding
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    file: File
+    findings: list[Excerpt] = field(default_factory=list)
+    """What is left to report."""
+    problem: str | None = None
+    """Why the job could not be done."""
+    fixed: list[Finding] = field(default_factory=list)
+    old: bytes = b""
+    new: bytes | None = None
+    """The fixed file, if it differs from `old`."""
+    found: list[Excerpt] = field(default_factory=list)
+    """What `old` has to report."""
+    consulted: frozenset[Path] = frozenset()
+    """The files that the fixes and the findings depend on."""
+
+
+class Task(NamedTuple):
+    file: File
+    data: bytes | None = None
+    """What to take for the file's content; None to read it."""
+
+
+class Drafts(Project):
+    """A project in which some files are as they will be once written. It notes what is read."""
+
+    def __init__(self, drafts: Mapping[Path, bytes]) -> None:
+        super().__init__()
+        self._drafts = drafts
+        self._decoded: dict[Path, str] = {}
+        self.consulted: set[Path] = set()
+
+    def text(self, path: Path) -> str:
+        self.consulted.add(path)
+        if path not in self._drafts:
+            return super().text(path)
+        if path not in self._decoded:
+            self._decoded[path] = normalised(decode(self._drafts[path])[0])
+        return self._decoded[path]
+
+    def module(self, path: Path) -> Module | None:
+        self.consulted.add(path)
+        return super().module(path)
+
+    def _import_words(self, root: tuple[Path, bool]) -> dict[str, set[Path]]:
+        # The index reads every file, but no fix changes which of them import each other.
+        consulted, self.consulted = self.consulted, set()
+        try:
+            return super()._import_words(root)
+        finally:
+            self.consulted = consulted
+
+
+def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
+    file, content = task.file, None
+    project.consulted = set()
+    try:
+        data = storage.read(file.path) if task.data is None else task.data
+        storage.refuse_if_over(len(data), storage.size_limit(file.path.name))
+        content = document(data, file.path.name)
+        if fixing:
+            return _fixed(file, data, content, project)
+        found = check_text(
+            content.text, file.selection, path=file.path, label=file.label, project=project
+        )
+        return Result(file, _excerpts(found, content))
+    except SourceError as error:
+        cell, line = content.place(error.line) if content and error.line else (None, error.line)
+        return Result(file, problem=f"{location(file.label, cell, line)}: {error}")
+    except RecursionError:
+        return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
+    except Exception as error:  # One file's surprise must not cost the others their results.
+        crash = f"{type(error).__name__}: {error}"
+        return Result(
+            file, problem=f"{file.label}: was left as it is: traceready crashed ({crash})"
+        )
+
+
+def location(label: str, cell: int | None, *numbers: int | None) -> str:
+    return ":".join(str(part) for part in (label, cell and f"cell {cell}", *numbers) if part)
+
+
+def _fixed(file: File, data: bytes, content: Document, project: Drafts) -> Result:
+    rewrite = fix_text(
+        content.text, file.selection, path=file.path, label=file.label, project=project
+    ).rewrite
+    found, consulted = _excerpts(rewrite.findings, content), frozenset(project.consulted)
+    if rewrite.code == content.text:
+        return Result(file, found, consulted=consulted)
+    new = content.encode(rewrite.code)
+    left = _excerpts(rewrite.remaining, document(new, file.path.name))
+    fixed = [_placed(finding, content) for finding in rewrite.fixed]
+    return Result(file, left, None, fixed, data, new, found, consulted)
+
+
+def _excerpts(findings: list[Finding], content: Document) -> list[Excerpt]:
+    lines = normalised(content.text).split("\n") if findings else []
+    return [Excerpt(_placed(one, content), lines[one.line - 1 : one.end_line]) for one in findings]
+
+
+def _placed(finding: Finding, content: Document) -> Finding:
+    cell, line = content.place(finding.line)
+    if cell is None:
+        return finding
+    return replace(finding, cell=cell, line=line, end_line=content.place(finding.end_line)[1])

@@ -1,0 +1,100 @@
+"""What `check` and `fix` share: their options, their files and their report."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from traceready.batch import Result, Task
+from traceready.engine import rules_named
+from traceready.errors import TracereadyError
+from traceready.files.discovery import File, discover
+from traceready.files.storage import size_limit
+from traceready.report.formats import FORMATS, print_findings
+from traceready.report.terminal import Printer, printable
+from traceready.report.totals import print_statistics, summary
+from traceready.settings import Configuration, Overrides
+from traceready.targets import ALL_TARGETS, parse_targets
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files or folders (default: .); - is stdin")
+    add(
+        "--target",
+        action="append",
+        help=f"{', '.join(ALL_TARGETS)}, a comma-separated list, or all (default: all but script)",
+    )
+    add("--select", action="append", metavar="RULES", help="run only these rules or topics")
+    add("--ignore", action="append", metavar="RULES", help="leave out these rules or topics")
+    add("--output-format", choices=FORMATS, default="full", help="(default: full)")
+    add("--statistics", action="store_true", help="count the findings of each rule instead")
+    add("--force-exclude", action="store_true", help="apply `exclude` to named paths too")
+    add("--stdin-filename", metavar="PATH", help="where the code on standard input belongs")
+    add("--jobs", type=_positive, metavar="N", help="processes (default: all cores on large trees)")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
+
+
+def reads_stdin(options: argparse.Namespace) -> bool:
+    is_named = "-" in options.paths or options.stdin_filename is not None
+    if is_named and set(options.paths) - {"-"}:
+        raise TracereadyError("standard input cannot be read together with other paths")
+    return is_named
+
+
+def gather(options: argparse.Namespace) -> tuple[list[Task], list[str]]:
+    """The files that the options name, and the problems met in finding them."""
+    overrides = Overrides(
+        parse_targets(options.target) if options.target else None,
+        rules_named(options.select) if options.select else None,
+        rules_named(options.ignore or ()),
+        getattr(options, "unsafe_fixes", False),
+    )
+    configuration, problems = Configuration(overrides), list[str]()
+    if reads_stdin(options):
+        label = options.stdin_filename or "<stdin>"
+        path = Path(os.path.realpath(label))
+        data = sys.stdin.buffer.read(size_limit(label) + 1)
+        tasks = [Task(File(label, path, configuration.selection(path)), data)]
+    else:
+        files, problems = discover(
+            options.paths or ["."], configuration, force_exclude=options.force_exclude
+        )
+        tasks = [Task(file) for file in files]
+    selections = {task.file.selection for task in tasks}
+    if options.select and selections and not any(one.rules() for one in selections):
+        raise TracereadyError(
+            "no rule is left to run: those selected are ignored, or for another --target"
+        )
+    return tasks, problems
+
+
+def report(
+    results: Sequence[Result],
+    problems: Sequence[str],
+    options: argparse.Namespace,
+    out: Printer | None,
+    verb: str | None = None,
+) -> int:
+    """Print the findings to `out`, and errors and totals to stderr. Return the exit status."""
+    excerpts = [excerpt for result in results for excerpt in result.findings]
+    if out and options.statistics:
+        print_statistics([finding for finding, _ in excerpts], options.output_format, out)
+    elif out:
+        print_findings(excerpts, options.output_format, out)
+    sys.stdout.flush()
+    errors = Printer(sys.stderr)
+    problems = [*problems, *(result.problem for result in results if result.problem)]
+    for problem in problems:
+        errors.line(f"traceready: {errors.styled('error', 'red')}: {printable(problem)}")
+    if any(not result.problem or result.findings for result in results):
+        errors.line(summary(results, verb))
+    elif not problems:
+        errors.line("traceready: warning: found no Python file or notebook, so nothing was checked")
+    return 2 if problems else 1 if excerpts else 0

@@ -1,0 +1,145 @@
+"""Turns the paths on a command line into the files to work on."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from traceready.analysis.project import NOT_SOURCE
+from traceready.engine import Selection
+from traceready.errors import TracereadyError
+from traceready.settings import Configuration, Patterns
+
+_SUFFIXES = (".py", ".ipynb")
+
+
+class File(NamedTuple):
+    label: str
+    """The path as the user would write it."""
+    path: Path
+    """Absolute, with links resolved."""
+    selection: Selection
+
+
+class Discovered(NamedTuple):
+    files: list[File]
+    """Sorted by path, each once."""
+    problems: list[str]
+
+
+def discover(
+    names: Iterable[str], configuration: Configuration, *, force_exclude: bool = False
+) -> Discovered:
+    """The files named, and those in the folders named.
+
+    What is named is taken even if it is ignored or, without `force_exclude`, excluded.
+    """
+    search = _Search(configuration)
+    for name in names:
+        path = Path(os.path.abspath(name))
+        with search:
+            if not name or not os.path.exists(name):
+                raise TracereadyError(f"{name or repr(name)}: no such file or folder")
+            is_folder = os.path.isdir(name)
+            path = Path(os.path.realpath(name)) if is_folder or ".." in name else path
+            is_excluded = configuration.excludes(path, is_folder)
+            if force_exclude and is_excluded:
+                continue
+            if is_folder:
+                outer = [one for one in _ignores_above(path) if not one.verdict(path, True)]
+                overruled = configuration.settings(path.parent).exclude if is_excluded else None
+                search.walk(name, path, outer, overruled)
+            else:
+                search.add(name, path)
+    return Discovered([search.files[path] for path in sorted(search.files)], list(search.problems))
+
+
+class _Search:
+    """Collects files. As a context, it notes a problem with one path and goes on."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        self.configuration = configuration
+        self.files: dict[Path, File] = {}
+        self.problems: dict[str, None] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, OSError):
+            self.problems[f"{error.filename}: cannot be read: {error.strerror}"] = None
+        elif isinstance(error, TracereadyError):
+            self.problems[str(error)] = None
+        return isinstance(error, OSError | TracereadyError)
+
+    def add(self, label: str, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        if real not in self.files or not os.path.islink(path):
+            self.files[real] = File(label, real, self.configuration.selection(real))
+
+    def walk(
+        self, label: str, folder: Path, ignores: list[Patterns], overruled: Patterns | None
+    ) -> None:
+        ignores = [*_patterns_in(folder, folder / ".gitignore"), *ignores]
+        exclude = self.configuration.settings(folder).exclude
+        skips = [exclude] if exclude and exclude is not overruled else []
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            with self:
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if not (_holds_source(entry.path) if is_folder else _is_source(entry)):
+                    continue
+                path = folder / entry.name
+                if _matches(ignores, path, is_folder) or _matches(skips, path, is_folder):
+                    continue
+                inner = entry.name if label in (".", "./") else os.path.join(label, entry.name)
+                if is_folder:
+                    self.walk(inner, path, [] if (path / ".git").exists() else ignores, overruled)
+                else:
+                    self.add(inner, path)
+
+
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(_SUFFIXES) and entry.name[0] != "." and entry.is_file()
+
+
+def _holds_source(folder: str) -> bool:
+    name = os.path.basename(folder)
+    if name[0] == "." or any(os.path.exists(f"{folder}/{m}") for m in ("pyvenv.cfg", "conda-meta")):
+        return False
+    return name not in NOT_SOURCE or os.path.isfile(f"{folder}/__init__.py")
+
+
+def _matches(nearest_first: list[Patterns], path: Path, is_folder: bool) -> bool:
+    verdicts = (patterns.verdict(path, is_folder) for patterns in nearest_first)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _ignores_above(folder: Path) -> Iterator[Patterns]:
+    """What the repository around a folder ignores, nearest first."""
+    top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
+    if top:
+        for above in folder.parents:
+            if above.is_relative_to(top):
+                yield from _patterns_in(above, above / ".gitignore")
+        yield from _patterns_in(top, top / ".git" / "info" / "exclude")
+
+
+def _patterns_in(folder: Path, file: Path) -> list[Patterns]:
+    try:
+        text = file.read_text("utf-8-sig", "surrogateescape")
+    except OSError:
+        return []
+    lines = [line for line in text.split("\n") if line.strip() and line[0] != "#"]
+    try:
+        return [Patterns(folder, lines)] if lines else []
+    except (ValueError, re.error):  # git passes over a pattern that it cannot read.
+        return [Patterns(folder, _valid(folder, lines))]
+
+
+def _valid(folder: Path, lines: list[str]) -> Iterator[str]:
+    for line in lines:
+        with suppress(ValueError, re.error):
+            Patterns(folder, [line])
+            yield line

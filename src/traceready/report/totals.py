@@ -1,0 +1,56 @@
+"""Counts of findings: by rule, and in the line that ends a run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from traceready.batch import Result
+from traceready.findings import Finding
+from traceready.report.formats import print_json
+from traceready.report.terminal import Printer
+
+
+def print_statistics(findings: Sequence[Finding], output_format: str, out: Printer) -> None:
+    by_rule: defaultdict[str, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        by_rule[finding.rule].append(finding)
+    rows = [
+        {
+            "count": len(group),
+            "safe": sum(finding.fix == "safe" for finding in group),
+            "unsafe": sum(finding.fix == "unsafe" for finding in group),
+            "manual": sum(finding.fix is None for finding in group),
+            "rule": rule,
+        }
+        for rule, group in sorted(by_rule.items(), key=lambda item: (-len(item[1]), item[0]))
+    ]
+    if output_format == "json":
+        print_json(rows, out)
+    elif rows:
+        layout = "{:>6}  {:>6}  {:>6}  {:>6}  {}"
+        out.line(out.styled(layout.format(*rows[0]), "bold"))
+        for row in rows:
+            out.line(layout.format(*row.values()))
+
+
+def summary(results: Sequence[Result], verb: str | None = None) -> str:
+    """`verb` tells what became of the fixes, if any were sought: "Fixed" or "Would fix"."""
+    done = [result for result in results if not result.problem]
+    left = [finding for result in results for finding, _ in result.findings]
+    parts = [f"Checked {_count(len(done), 'file')}."]
+    if failed := len(results) - len(done):
+        parts.append(f"Could not {'fix' if verb else 'check'} {_count(failed, 'file')}.")
+    if changed := [result for result in done if result.new is not None]:
+        fixed = sum(len(result.fixed) for result in changed)
+        parts.append(f"{verb} {_count(fixed, 'finding')} in {_count(len(changed), 'file')}.")
+    if left:
+        kinds = Counter[str | None](finding.fix for finding in left)
+        ways = {"safe": "with a safe fix", "unsafe": "with an unsafe fix", None: "to fix by hand"}
+        shares = ", ".join(f"{kinds[kind]} {way}" for kind, way in ways.items() if kinds[kind])
+        parts.append(f"{_count(len(left), 'finding')}{' left' if changed else ''}: {shares}.")
+    elif done and not failed:
+        parts.append("Nothing left to report." if changed else "Nothing to report.")
+    return " ".join(parts)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
