@@ -11,6 +11,7 @@ from traceready.errors import TracereadyError
 from traceready.targets import parse_targets
 
 T = TypeVar("T")
+Names = str | Iterable[str] | None
 
 _KEYS = ("targets", "select", "ignore", "exclude", "per-file-ignores")
 _LOWER_BOUND = re.compile(r"(?:^|,)\s*(?:>=?|~=?|===?|\^)?\s*(\d+)(?:\.(\d+))?")
@@ -50,6 +51,15 @@ class Overrides:
     select: frozenset[str] | None = None
     ignore: frozenset[str] = frozenset()
     unsafe_fixes: bool = False
+
+    @classmethod
+    def read(cls, targets: Names, select: Names, ignore: Names, unsafe_fixes: bool) -> "Overrides":
+        return cls(
+            None if targets is None else parse_targets(targets),
+            None if select is None else rules_named(select),
+            rules_named(ignore or ()),
+            unsafe_fixes,
+        )
 
 
 class Configuration:

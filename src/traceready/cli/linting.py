@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from traceready.batch import Result, Task
-from traceready.engine import rules_named
 from traceready.errors import TracereadyError
 from traceready.files.discovery import File, discover
 from traceready.files.storage import size_limit
@@ -15,7 +14,7 @@ from traceready.report.formats import FORMATS, print_findings
 from traceready.report.terminal import Printer, printable
 from traceready.report.totals import print_statistics, summary
 from traceready.settings import Configuration, Overrides
-from traceready.targets import ALL_TARGETS, parse_targets
+from traceready.targets import ALL_TARGETS
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -50,12 +49,8 @@ def reads_stdin(options: argparse.Namespace) -> bool:
 
 def gather(options: argparse.Namespace) -> tuple[list[Task], list[str]]:
     """The files that the options name, and the problems met in finding them."""
-    overrides = Overrides(
-        parse_targets(options.target) if options.target else None,
-        rules_named(options.select) if options.select else None,
-        rules_named(options.ignore or ()),
-        getattr(options, "unsafe_fixes", False),
-    )
+    unsafe_fixes = getattr(options, "unsafe_fixes", False)
+    overrides = Overrides.read(options.target, options.select, options.ignore, unsafe_fixes)
     configuration, problems = Configuration(overrides), list[str]()
     if reads_stdin(options):
         label = options.stdin_filename or "<stdin>"
