@@ -131,3 +131,45 @@ def export_joint(model: nn.Module, args: Sequence[Any], loss_index: int) -> tupl
     from torch._functorch.aot_autograd import aot_export_module
 
     return aot_export_module(model, args, trace_joint=True, output_loss_index=loss_index)
+
+
+CONVERSION_METHOD = "_apply"
+"""The method through which `Module.to`, `half` and their like reach every tensor."""
+
+
+def is_fx_tracing() -> bool:
+    """Whether `fx.Tracer.trace` is running, other than as a part of export or compile."""
+    return bool(torch.fx._symbolic_trace.is_fx_symbolic_tracing())
+
+
+def is_fx_wrapped(namespace: dict[str, Any], name: str) -> bool:
+    """Whether `fx.wrap` has made this global name a leaf."""
+    return (id(namespace), name) in torch.fx._symbolic_trace._wrapped_fns_to_patch
+
+
+@contextmanager
+def outside_tracers() -> Iterator[None]:
+    """Let code run eagerly in the middle of an FX trace or a `jit.trace`."""
+    symbolic = torch.fx._symbolic_trace
+    state, flag = torch._C._get_tracing_state(), symbolic.is_fx_symbolic_tracing()
+    torch._C._set_tracing_state(None)
+    try:
+        with symbolic._maybe_revert_all_patches(), tracer_state_restored():
+            symbolic._set_is_fx_tracing(False)
+            yield
+    finally:
+        symbolic._set_is_fx_tracing(flag)
+        torch._C._set_tracing_state(state)
+
+
+def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    """The arguments that a call of an ATen operator is about to change."""
+    parameters = operator._schema.arguments if writes_in_place(operator) else ()
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, torch.Tensor)]
+
+
+def is_scripted_as_child(caller: Any) -> bool:
+    """Given the frame that called `__prepare_scriptable__`: whether a parent is being scripted."""
+    return bool(caller.f_locals.get("memo"))
