@@ -1,4 +1,4 @@
-"""Every silently wrong capture among the corpus's cases is flagged, from one example, with its line."""
+"""Each silently wrong capture among the cases is flagged from one example, with its line."""
 
 from pathlib import Path
 

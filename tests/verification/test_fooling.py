@@ -119,6 +119,23 @@ def test_a_square_input_hides_swapped_axes():
     assert eager(original, candidate, torch.randn(2, 4, 4)).verdict == "wrong"
 
 
+def test_sizes_that_change_only_in_proportion():
+    def forward(self, fine, coarse):
+        return (fine + nn.functional.interpolate(coarse, scale_factor=2)) / float(fine.shape[2])
+
+    model, levels = module(forward), (torch.randn(2, 3, 8, 8), torch.randn(2, 3, 4, 4))
+    other_batch = (torch.randn(5, 3, 8, 8), torch.randn(5, 3, 4, 4))
+    assert plainly_equal(torch.jit.trace(model, levels), model, *other_batch)
+    assert captured(model, "trace", *levels).verdict == "wrong"
+
+
+def test_a_trace_returns_a_tensor_in_place_of_an_int():
+    model, x = module(lambda self, x: (x + 1, x.shape[1])), torch.randn(2, 3)
+    assert torch.jit.trace(model, x)(x)[1] == model(x)[1]
+    assert "output[1] is a tensor, not 3" in captured(model, "trace", x).detail
+    assert captured(model, "export", x).verdict == "ok"
+
+
 def test_a_frozen_batch_is_silent_only_at_a_multiple():
     model, x = module(lambda self, x: x.reshape(len(x), -1)), torch.randn(2, 3)
     assert plainly_equal(torch.jit.trace(model, x), model, torch.randn(2, 3))

@@ -9,9 +9,10 @@ from itertools import groupby
 import torch
 from torch import nn
 
+from traceready.engine import findings_at
 from traceready.graph import Captured, quiet, seeded
 from traceready.graph.locations import Locator, of_forward
-from traceready.targets import EXPORT, ONNX, TRACE
+from traceready.targets import ALL_TARGETS, EXPORT, ONNX, TRACE
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.frozen import frozen_values
 from traceready.verification.observation import BUFFER, GRADIENT, INPUT
@@ -114,8 +115,12 @@ def _first_unmatched(steps: list[Step], others: list[Step], tolerance: float) ->
 
 
 def with_rules(result: Result) -> Result:
-    """Add the rules that the codemod reports at the result's lines."""
-    locations = [clue.location for clue in result.clues if clue.location]
-    if not locations:
-        return result
-    return replace(result, rules=())
+    """Add the rules that the codemod reports at the result's lines, for that result's target."""
+    found = [
+        finding
+        for clue in result.clues
+        if clue.location
+        for finding in findings_at(clue.location.path, clue.location.line)
+    ]
+    relevant = [f for f in found if result.name in f.targets or result.name not in ALL_TARGETS]
+    return replace(result, rules=tuple(dict.fromkeys(finding.rule for finding in relevant)))

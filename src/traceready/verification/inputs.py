@@ -151,17 +151,19 @@ class _Search:
                 continue
             size = self.sizes[axis]
             sizes = [2 * size, 3 * size] if axis[1] == 0 else _larger(size)
-            for axes in self._companions(axis, left):
-                if axes in tried:
+            for companions in self._companions(axis, left):
+                if companions in tried:
                     continue
-                tried.append(axes)
+                tried.append(companions)
+                axes = sorted(companions, key=lambda other: other != axis)
                 if probe := self._first(axes, sizes + _smaller(size) + self._bounds(axis)):
                     left = [other for other in left if other not in axes]
                     yield axes, probe
                     break
 
     def _companions(self, axis: Axis, left: list[Axis]) -> list[list[Axis]]:
-        """Guesses at which axes are tied to `axis`, as ids and their mask are."""
+        """Guesses at which axes are tied to `axis`: as ids and their mask are, or in proportion,
+        as the levels of a feature pyramid are."""
         alike = [other for other in left if self.sizes[other] == self.sizes[axis]]
         ranks = {name: tensor.dim() for name, tensor in self.example.tensors.items()}
         from_end = axis[1] - ranks[axis[0]]
@@ -171,6 +173,8 @@ class _Search:
             [axis],
             [other for other in alike if other[1] > 0 or other == axis],
             alike,
+            [other for other in left if other[1] == axis[1]],
+            [other for other in left if min(other[1], axis[1]) > 1 or other == axis],
         ]
 
     def _bounds(self, axis: Axis) -> list[int]:
@@ -189,13 +193,18 @@ class _Search:
                 size = old + 1 if old > 1 else 3  # Keeps the largest input small.
             while size in sizes.values():
                 size += 2 if size % old else old
-            sizes |= dict.fromkeys(axes, size)
+            sizes |= self._scaled(axes, size)
         return self._try("other sizes", sizes)
 
     def _first(self, axes: list[Axis], sizes: list[int]) -> Probe | None:
         label = "another batch size" if axes[0][1] == 0 else "another size"
-        attempts = (self._try(label, dict.fromkeys(axes, size)) for size in dict.fromkeys(sizes))
+        attempts = (self._try(label, self._scaled(axes, size)) for size in dict.fromkeys(sizes))
         return next(filter(None, attempts), None)
+
+    def _scaled(self, axes: list[Axis], size: int) -> Sizes:
+        """`size` for the first axis, and the same proportion for the others."""
+        first = self.sizes[axes[0]]
+        return {axis: self.sizes[axis] * size // first if first else size for axis in axes}
 
     def _try(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
         """An input with fresh values and these sizes, if the model accepts it."""

@@ -129,12 +129,13 @@ def compare_gradients(got: Leaves, want: Leaves, tolerance: float | None) -> Com
 
 
 def _as_graphs_return(got: Leaves, want: Leaves, flat: bool) -> tuple[Leaves, Leaves]:
-    """Forgive what capture changes by design: container classes, and numbers become tensors."""
+    """Forgive other container classes; and under ONNX, that all results are tensors in a list."""
     got, want = ({n: v for n, v in side.items() if not is_type_entry(n)} for side in (got, want))
-    if flat:
-        want = {n: v for n, v in want.items() if isinstance(v, torch.Tensor | int | float)}
-        names = [*want, *(f"output number {i + 1}" for i in range(len(want), len(got)))]
-        got = dict(zip(names, got.values(), strict=False))
+    if not flat:
+        return got, want
+    want = {n: v for n, v in want.items() if isinstance(v, torch.Tensor | int | float)}
+    names = [*want, *(f"output number {i + 1}" for i in range(len(want), len(got)))]
+    got = dict(zip(names, got.values(), strict=False))
     for name, value in want.items():
         mine = got.get(name)
         if isinstance(value, int | float) and isinstance(mine, torch.Tensor) and mine.numel() == 1:
