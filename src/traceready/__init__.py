@@ -6,14 +6,33 @@ from typing import TYPE_CHECKING, Any
 from traceready.errors import TracereadyError
 
 if TYPE_CHECKING:
+    from traceready.api import capture
     from traceready.engine import rewrite
     from traceready.inspection import inspect
-    from traceready.verification import verify
+    from traceready.live import changes, prepare
+    from traceready.verification import VerificationError, verify
 
-__all__ = ["TracereadyError", "inspect", "rewrite", "verify"]
+__all__ = [
+    "TracereadyError",
+    "VerificationError",
+    "capture",
+    "changes",
+    "inspect",
+    "prepare",
+    "rewrite",
+    "verify",
+]
 
 # Loaded on first use, so that the codemod starts at once and needs no torch.
-_HOMES = {"rewrite": "engine", "verify": "verification", "inspect": "inspection"}
+_HOMES = {
+    "rewrite": "engine",
+    "verify": "verification",
+    "VerificationError": "verification",
+    "capture": "api",
+    "inspect": "inspection",
+    "prepare": "live",
+    "changes": "live",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -173,3 +173,17 @@ def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]
 def is_scripted_as_child(caller: Any) -> bool:
     """Given the frame that called `__prepare_scriptable__`: whether a parent is being scripted."""
     return bool(caller.f_locals.get("memo"))
+
+
+@contextmanager
+def script_types_kept_apart() -> Iterator[None]:
+    """TorchScript remembers a class that failed to compile, and then hides the cause next time."""
+    recursive = torch.jit._recursive
+    store, recursive.concrete_type_store = (
+        recursive.concrete_type_store,
+        recursive.ConcreteTypeStore(),
+    )
+    try:
+        yield
+    finally:
+        recursive.concrete_type_store = store

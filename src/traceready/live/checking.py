@@ -1,0 +1,118 @@
+"""Compare a patched model with the original: in eager, and then captured for each target."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from torch import nn
+
+from traceready.graph import Call, CaptureError, capture, unavailable
+from traceready.graph.copying import set_mode
+from traceready.graph.locations import summarise
+from traceready.graph.private import script_types_kept_apart
+from traceready.live.example import SEED
+from traceready.live.grading import Expected, Grade, Verdict, replayed
+from traceready.live.observing import Run
+from traceready.live.shadows import origin_of
+from traceready.targets import SCRIPT
+from traceready.verification import Probes, derive_inputs
+from traceready.verification.observation import Observation, compare_observations, observe
+from traceready.verification.report import EAGER
+
+_STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
+_PROBES = 6
+
+
+class Checker:
+    """Each check returns what is wrong with a candidate, or None."""
+
+    def __init__(self, model: nn.Module, run: Run) -> None:
+        self.model, self.example = model, run.example
+        self._result = run.result
+        self._tolerance: float | None = _STRICT
+        self._before: dict[str, Verdict] = {}
+
+    def _difference(self, got: Observation, want: Observation) -> str | None:
+        comparison = compare_observations(got, want, EAGER, self._tolerance)
+        return None if comparison.equal else f"it changes the result: {comparison}"
+
+    def on_example(self, candidate: nn.Module) -> str | None:
+        return self._eager(candidate, [(self.example.call, self._result)])
+
+    def _eager(self, candidate: nn.Module, expected: Expected) -> str | None:
+        subject = self.example.scratch(candidate)
+        for call, want in expected:
+            try:
+                got = self.example.run(subject, call)
+            except Exception as error:
+                return f"it makes the model raise {summarise(error)}"
+            if difference := self._difference(got, want):
+                return difference
+        return None
+
+    def is_deterministic(self) -> bool:
+        """Run the original again. Rounding noise, as on a GPU, only widens the tolerance."""
+        first = self._result
+        self._result = self.example.run(self.example.scratch(self.model), self.example.call)
+        if self._difference(self._result, first):
+            self._tolerance = None
+        return not self._difference(self._result, first)
+
+    @cached_property
+    def probes(self) -> Probes:
+        if not self.example.is_small:
+            return derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
+        return derive_inputs(self.model, self.example.call, limit=_PROBES)
+
+    @cached_property
+    def _expected(self) -> Expected:
+        return self.example.replay(self.model, [probe.call for probe in self.probes.inputs])
+
+    def on_other_inputs(self, candidate: nn.Module) -> str | None:
+        return self._eager(candidate, self._expected)
+
+    def _trained(self, model: nn.Module, call: Call) -> Observation:
+        subject = set_mode(self.example.scratch(model, in_training=True), True)
+        return observe(subject, subject, call, SEED, gradients=True)
+
+    @cached_property
+    def training_result(self) -> Observation | None:
+        """None if the original cannot be trained on the example."""
+        try:
+            return self._trained(self.model, self.example.call)
+        except Exception:
+            return None
+
+    def in_training(self, candidate: nn.Module) -> str | None:
+        if self.training_result is None:
+            return None
+        try:
+            got = self._trained(candidate, self.example.call)
+        except Exception as error:
+            return f"it makes training raise {summarise(error)}"
+        comparison = compare_observations(got, self.training_result, EAGER, None)
+        return None if comparison.equal else f"it changes training: {comparison}"
+
+    def on_target(
+        self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
+    ) -> str | None:
+        """`unfixed` gives the model as prepared without any fix."""
+        after = self._verdict(candidate, target)
+        if after.grade is Grade.RIGHT:
+            return None
+        if target not in self._before:
+            self._before[target] = self._verdict(unfixed(), target)
+        is_worse = after.grade < self._before[target].grade
+        return f"it breaks {target}: {after.reason}" if is_worse else None
+
+    def _verdict(self, model: nn.Module, target: str) -> Verdict:
+        assert not unavailable(target)
+        try:
+            with script_types_kept_apart():
+                graph = capture(model, target, self.example.call, self.probes.axes)
+            verdict = replayed(graph, graph.module, self._expected, target)
+        except CaptureError as error:
+            return Verdict(Grade.FAILS, error.reason)
+        origin = origin_of(model)
+        if target == SCRIPT and origin and (detour := origin.entry.context.changes.script_fallback):
+            return min(verdict, Verdict(Grade.OUTPUTS, detour))  # A direct script is worth more.
+        return verdict

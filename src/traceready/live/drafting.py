@@ -1,0 +1,142 @@
+"""Run the engine over the files of a run, and build a model from what it wrote."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import nn
+
+from traceready.analysis.project import Project
+from traceready.engine import Applied, Outcome, Selection, fix_text
+from traceready.graph import copy_model
+from traceready.live.files import SourceFile
+from traceready.live.observing import Run
+from traceready.live.patches import Patches
+from traceready.live.references import roots
+from traceready.live.report import Approval, Changes, FileChange, Note
+from traceready.live.revision import Revision
+from traceready.live.shadows import Shadows
+from traceready.live.static import Entry
+from traceready.live.static.context import Context
+from traceready.source import SourceError
+
+
+class Group(NamedTuple):
+    """The fixes of one rule in one function, which are kept or dropped together."""
+
+    path: str
+    rule: str
+    function: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    model: nn.Module
+    changes: Changes
+    fixes: dict[Group, list[Applied]]
+
+
+class Drafter:
+    def __init__(self, model: nn.Module, run: Run, selection: Selection) -> None:
+        self.model, self.run, self.selection = model, run, selection
+        self.confirms = True
+        """Whether the run can confirm unsafe fixes."""
+        self._project = Project()
+        self._outcomes: dict[tuple[str, Approval], Outcome | SourceError] = {}
+        as_they_are = Patches(map(Revision.unchanged, run.files.values()))
+        places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model))))
+        self._reached = {(revision.file.path, function.key) for revision, function in places}
+
+    def _is_reached(self, file: SourceFile, key: str) -> bool:
+        while key and (file.path, key) not in self._reached:
+            key = key.rpartition(".")[0]
+        return bool(key)
+
+    def _approval(self, file: SourceFile, dropped: Collection[Group]) -> Approval:
+        return Approval(
+            frozenset(f.key for f in file.module.functions if not self._is_reached(file, f.key)),
+            _confirmable(file) if self.confirms else frozenset(),
+            frozenset(group[1:] for group in dropped if group.path == file.path),
+        )
+
+    def _outcome(self, file: SourceFile, approval: Approval) -> Outcome | SourceError:
+        if (file.path, approval) not in self._outcomes:
+            outcome: Outcome | SourceError
+            try:
+                outcome = fix_text(
+                    file.text,
+                    self.selection,
+                    path=file.home,
+                    label=file.path,
+                    project=self._project,
+                    evidence=file.evidence,
+                    approve=approval,
+                    tidy_imports=False,
+                )
+            except SourceError as error:
+                outcome = error
+            self._outcomes[file.path, approval] = outcome
+        return self._outcomes[file.path, approval]
+
+    def fixes(self, dropped: Collection[Group]) -> dict[Group, list[Applied]]:
+        found: dict[Group, list[Applied]] = {}
+        for file in self.run.files.values():
+            outcome = self._outcome(file, self._approval(file, dropped))
+            for fix in outcome.applied if isinstance(outcome, Outcome) else ():
+                found.setdefault(Group(file.path, fix.finding.rule, fix.function), []).append(fix)
+        return found
+
+    def draft(self, dropped: Collection[Group]) -> Draft:
+        """The model with every approved fix but these. Raises if one cannot be carried out."""
+        changes, revisions = Changes(left=list(self.run.unreadable)), []
+        for file in self.run.files.values():
+            approval = self._approval(file, dropped)
+            outcome = self._outcome(file, approval)
+            revision, applied = Revision.unchanged(file), []
+            if isinstance(outcome, SourceError):
+                changes.left.append(Note(file.path, outcome.line or 1, "", f"the file: {outcome}"))
+            else:
+                revision = Revision(file, outcome.rewrite.code, outcome.origins)
+                applied = outcome.applied
+                changes.left += self._left(file, outcome, approval)
+            revisions.append(revision)
+            change = FileChange(
+                file.path, file.text, revision.code, applied, file.evidence, approval
+            )
+            changes.files.append(change)
+        model, patches = copy_model(self.model, share_weights=True), Patches(revisions)
+        entry = Entry(Context(self.run.example, patches, changes), self.selection.targets)
+        Shadows(patches).install(model, entry)
+        return Draft(model, changes, self.fixes(dropped))
+
+    def _left(self, file: SourceFile, outcome: Outcome, approval: Approval) -> list[Note]:
+        """The findings that remain in code which this model uses."""
+        notes = []
+        for finding in outcome.rewrite.remaining:
+            line = outcome.origins[finding.line - 1]
+            function = file.enclosing(line)
+            key = function.key if function else ""
+            if (finding.rule, key) in approval.dropped:
+                continue
+            if key in approval.unreached and key not in file.evidence.arguments:
+                continue
+            if finding.fix is None:
+                why = finding.remedy
+            elif key in approval.unreached:
+                why = "the model reaches this function in a way that cannot be redirected"
+            else:
+                why = f"no run confirmed its fix, which assumes that {finding.assumption}"
+            notes.append(Note(file.path, line, finding.rule, f"{finding.message}; {why}"))
+        return notes
+
+
+def _confirmable(file: SourceFile) -> frozenset[int]:
+    """The lines that ran, the headers of their functions, and the constructors of the model."""
+    evidence, lines = file.evidence, set(file.evidence.lines)
+    for function in file.module.functions:
+        node, cls = function.node, function.cls
+        if function.name == "__init__" and cls and cls.key in evidence.attributes:
+            lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
+        elif function.key in evidence.arguments:
+            lines.update(range(node.lineno, node.body[0].lineno))
+    return frozenset(lines)

@@ -1,0 +1,157 @@
+"""Guards for `jit.trace`, which otherwise keeps no record of a value that Python took from it."""
+
+import dis
+import functools
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from traceready.graph.locations import Location, Locator
+from traceready.graph.private import flatten, outside_tracers
+from traceready.live.static.context import Context
+
+Site = tuple[str, int]
+
+_CASTS = {"__int__", "__index__", "__float__", "__array__", "item", "tolist", "numpy"}
+_CONSTRUCTORS = {"tensor", "as_tensor", "new_tensor"}
+_TORCH = Path(torch.__file__).parent
+_DISPATCHERS = {str(_TORCH / "overrides.py"), str(_TORCH / "_tensor.py"), __file__}
+_COMPARISONS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP")
+
+
+def _same_truth(value: torch.Tensor, seen: bool, message: str) -> torch.Tensor:
+    if bool(value) != seen:
+        raise AssertionError(message)
+    return value
+
+
+def _same_value(value: torch.Tensor, seen: torch.Tensor, message: str) -> torch.Tensor:
+    if not torch.equal(value.nan_to_num(), seen.to(value.device).nan_to_num()):
+        raise AssertionError(message)
+    return value
+
+
+def _same_rank(value: torch.Tensor, seen: int, message: str) -> torch.Tensor:
+    if value.dim() != seen:
+        raise AssertionError(message)
+    return value
+
+
+def _same_dtype(value: torch.Tensor, seen: torch.Tensor, message: str) -> torch.Tensor:
+    if value.dtype != seen.dtype:
+        raise AssertionError(message)
+    return value
+
+
+@functools.cache
+def _scripted(check: Callable[..., torch.Tensor]) -> Any:
+    """A trace keeps the call of a scripted function that can raise."""
+    with outside_tracers(), warnings.catch_warnings(action="ignore"):
+        return torch.jit.script(check)
+
+
+class Guards(TorchFunctionMode):
+    """Adds a guard for each value that leaves the trace, except at the sites that `idle` gives."""
+
+    def __init__(self, model: nn.Module, context: Context, idle: Callable[[], Container[Site]]):
+        super().__init__()
+        self.model, self.context, self.idle = model, context, idle
+        self.taken: dict[Site, list[str]] = defaultdict(list)
+        """The values that each line took."""
+        self._locator = Locator(model)
+        self._shapes: dict[int, tuple[torch.Size, torch.Tensor]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self.context.builtins_replaced(self.model, {"len": self._len}), self:
+            yield
+
+    def _len(self, value: Any) -> int:
+        if id(value) in self._shapes:
+            return self._shapes[id(value)][1].dim()  # Passes through this mode.
+        return len(value)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        name = func.__self__.__name__ if name == "__get__" else name
+        guard = self._guard_for(name, args) if args else None
+        if guard is None or not _is_asked_by_model(caller := _caller()):
+            result = func(*args, **(kwargs or {}))
+            if name in ("shape", "size") and isinstance(result, torch.Size):
+                self._shapes[id(result)] = result, args[0]
+            return result
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+            result = func(*args, **(kwargs or {}))
+            is_test = name != "dtype" or _compares(caller)
+            if is_test and (place := self._locator.here()[0]):
+                guard(place, result)
+        return result
+
+    def _guard_for(self, name: str, args: Any) -> Callable[[Location, Any], None] | None:
+        subject = args[-1] if name in _CONSTRUCTORS else args[0]
+        if name in _CONSTRUCTORS and isinstance(subject, list | tuple):
+            inside = [leaf for _, leaf in flatten(list(subject))[0] if torch.is_tensor(leaf)]
+            return lambda place, _: self._values(place, *inside)
+        if not isinstance(subject, torch.Tensor):
+            return None
+        if name in _CASTS or name == "tensor":
+            return lambda place, _: self._values(place, subject)
+        if name in ("__len__", "__iter__"):
+            return lambda place, _: self._values(place, subject.shape[0])
+        if name == "__bool__":
+            return lambda place, seen: self._add(place, _same_truth, subject, seen, "a test is")
+        if name in ("dim", "ndim", "ndimension"):
+            return lambda place, seen: self._add(place, _same_rank, subject, seen, "a rank is")
+        if name in ("dtype", "is_floating_point"):
+            return lambda place, _: self._dtype(place, subject)
+        return None
+
+    def _values(self, place: Location, *tensors: Any) -> None:
+        for tensor in filter(torch.is_tensor, tensors):
+            with outside_tracers():
+                seen = tensor.detach().clone()
+            self._add(place, _same_value, tensor, seen, "a value is")
+
+    def _dtype(self, place: Location, tensor: torch.Tensor) -> None:
+        with outside_tracers():
+            sample = torch.empty(0, dtype=tensor.dtype)
+        self._add(place, _same_dtype, tensor, sample, "a dtype is")
+
+    def _add(self, place: Location, check: Any, value: Any, seen: Any, claim: str) -> None:
+        with outside_tracers():
+            shown = seen.dtype if check is _same_dtype else seen
+            if isinstance(shown, torch.Tensor):
+                shown = shown.tolist() if shown.numel() <= 8 else f"one with sum {shown.sum()}"
+        site = place.path, place.line
+        self.taken[site].append(str(shown))
+        if check in (_same_rank, _same_dtype) or site not in self.idle():
+            _scripted(check)(value, seen, self.context.guard_message(place, f"{claim} {shown}"))
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename in _DISPATCHERS:
+        frame = frame.f_back
+    return frame
+
+
+def _is_asked_by_model(caller: FrameType) -> bool:
+    """torch's own layers ask for sizes only to check their arguments."""
+    code = caller.f_code
+    return code is torch._assert.__code__ or not Path(code.co_filename).is_relative_to(_TORCH)
+
+
+def _compares(frame: FrameType) -> bool:
+    """Whether the running line has a comparison. Other lines just pass a dtype on."""
+    steps = dis.get_instructions(frame.f_code)
+    on_line = [s for s in steps if s.positions and s.positions.lineno == frame.f_lineno]
+    return any(step.opname in _COMPARISONS for step in on_line)
