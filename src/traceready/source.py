@@ -79,7 +79,9 @@ def parse(text: str) -> ast.Module:
     except SyntaxError as error:
         if error.msg.startswith("too many"):
             raise SourceError("is nested too deeply to parse", error.lineno) from None
-        raise SourceError(f"syntax error: {error.msg}{_version_hint(error)}", error.lineno) from None
+        raise SourceError(
+            f"syntax error: {error.msg}{_version_hint(error)}", error.lineno
+        ) from None
 
 
 def _version_hint(error: SyntaxError) -> str:
@@ -133,7 +135,7 @@ class Text:
 
     def spliced(self, splices: Iterable[Splice]) -> tuple[str, list[int]]:
         """The text with spans replaced, and for each of its lines the line that it came from."""
-        parts, origins, at = [], list[int](), 0
+        parts, origins, at = list[str](), list[int](), 0
         for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
             first, last = self.line_at(start), self.line_at(end)
             origins += range(self.line_at(at), first)

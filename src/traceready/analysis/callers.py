@@ -83,6 +83,8 @@ class Callers:
 
     def _calls_in(self, method: Function, forward: Function) -> Iterator[Site]:
         for call in method.index.of(ast.Call):
-            may_be_layer = method.own_attribute(call.func) or not isinstance(call.func, ast.Attribute)
+            may_be_layer = method.own_attribute(call.func) or not isinstance(
+                call.func, ast.Attribute
+            )
             if may_be_layer and self.inference.callee(call, method) is forward:
                 yield method, call

@@ -95,7 +95,9 @@ class Classes:
 
     def family(self, cls: Class) -> list[Class]:
         """The classes whose code can run on an instance that is a `cls`."""
-        return list(dict.fromkeys(b for c in (cls, *self.subclasses(cls)) for b in self.ancestry(c)))
+        return list(
+            dict.fromkeys(b for c in (cls, *self.subclasses(cls)) for b in self.ancestry(c))
+        )
 
     def own_stores(self, cls: Class) -> dict[str, list[Store]]:
         if cls not in self._stores:

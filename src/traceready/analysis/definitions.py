@@ -82,7 +82,9 @@ class Definitions:
         for loop in ancestors:
             if isinstance(loop, _LOOPS) and not (cut and syntax.contains(loop, cut)):
                 start = bisect_left(positions, syntax.position(loop))
-                stop = bisect_left(positions, (loop.end_lineno or 0, (loop.end_col_offset or 0) + 1))
+                stop = bisect_left(
+                    positions, (loop.end_lineno or 0, (loop.end_col_offset or 0) + 1)
+                )
                 found += [b for b in bindings[start:stop] if b not in found]
         return found, cut is not None
 

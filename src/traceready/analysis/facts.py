@@ -4,6 +4,7 @@ import ast
 from functools import cached_property
 
 from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.classes import Classes, Store
 from traceready.analysis.evidence import Evidence
 from traceready.analysis.inference import Inference
@@ -37,8 +38,16 @@ _DECORATORS = {
 class Analysis:
     """Everything that is known about one file."""
 
-    def __init__(self, module: Module, project: Project, evidence: Evidence | None = None) -> None:
+    def __init__(
+        self,
+        module: Module,
+        project: Project,
+        evidence: Evidence | None = None,
+        python: tuple[int, int] | None = None,
+    ) -> None:
         self.module = module
+        self.python = python
+        """The oldest Python that the file has to run on, if that is known."""
         self.evidence = evidence
         self.names = Names(project, module)
         self.classes = Classes(self.names)
@@ -72,6 +81,21 @@ class Facts:
     def parameter(self, parameter: ast.arg) -> Value:
         return self.analysis.inference.variables.bound(parameter, self.function)
 
+    def bound(self, binding: ast.AST) -> Value:
+        """What an assignment or a loop gives one of its names."""
+        return self.analysis.inference.variables.bound(binding, self.function)
+
+    def mentions(self, *snippets: str) -> bool:
+        """Whether the function's text has one of these."""
+        text = self.text(self.function.node)
+        return any(snippet in text for snippet in snippets)
+
+    def is_elif(self, branch: ast.If) -> bool:
+        return self.text(branch).startswith("elif")
+
+    def is_in_try(self, node: ast.AST) -> bool:
+        return any(getattr(outer, "handlers", None) for outer in self.function.ancestors(node))
+
     def resolve(self, node: ast.AST) -> Referent:
         return self.analysis.names.resolve(node, self.function)
 
@@ -95,6 +119,35 @@ class Facts:
 
     def callee(self, call: ast.Call) -> Function | None:
         return self.analysis.inference.callee(call, self.function)
+
+    def passed_as(self, given: ast.AST, call: ast.Call) -> tuple["Facts", ast.arg] | None:
+        """The function of the project that receives this argument, and the parameter."""
+        if (callee := self.callee(call)) and not syntax.unpacks(call):
+            unbound = bool(callee.self_name and self.resolve(call.func) is callee)
+            for at, parameter in enumerate(callee.parameters):
+                if syntax.argument(call, at + unbound, parameter.arg) is given:
+                    return self.of(callee), parameter
+        return None
+
+    def sources(self, name: ast.Name) -> list[tuple["Facts", ast.expr | None]]:
+        """What a local name was assigned, or passed by the callers in sight; None if unknown."""
+        found: list[tuple[Facts, ast.expr | None]] = []
+        callers = self.analysis.inference.variables.callers
+        for binding in self.definitions.reaching(name):
+            statement = self.parent(binding)
+            if isinstance(binding, ast.arg) and binding in self.function.parameters:
+                given = list(callers.arguments(self.function, binding))
+                found += (
+                    (self.of(s), n) if isinstance(s, Function) else (self, None) for s, n in given
+                )
+                found += [(self, None)] * (not given)
+                found += (
+                    [(self, default)] if (default := self.function.defaults.get(binding)) else []
+                )
+            else:
+                is_whole = syntax.only_target(statement) is binding
+                found.append((self, getattr(statement, "value", None) if is_whole else None))
+        return found or [(self, None)]
 
     def text(self, node: ast.expr | ast.stmt) -> str:
         return self.function.module.source.of(node)
@@ -124,13 +177,21 @@ class Facts:
             name = f"{wanted}_{count}"
         return name
 
+    def fresh_global(self, wanted: str) -> str:
+        """A name that the file does not have."""
+        name, count = wanted, 1
+        while syntax.has_word(self.function.module.source.text, name):
+            count += 1
+            name = f"{wanted}_{count}"
+        return name
+
     def fresh_attribute(self, wanted: str) -> str:
         """A name for a new attribute, which no related class and no Module has."""
         assert self.cls
         texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
         name, count = wanted, 1
         while (
-            name in _MODULE_ATTRIBUTES
+            name in torch_words.MODULE_ATTRIBUTES | torch_words.LAYER_ATTRIBUTES
             or self.classes.declares(self.cls, name)
             or self.classes.family_stores(self.cls, name)
             or any(syntax.has_word(text, f"self.{name}") for text in texts)
@@ -170,11 +231,3 @@ def _modes(test: ast.expr, outcome: bool) -> set[str]:
     if name not in _MODE_TESTS:
         return set(ALL_TARGETS)
     return set(_MODE_TESTS[name]) if outcome else set(ALL_TARGETS) - _MODE_TESTS[name]
-
-
-_MODULE_ATTRIBUTES = frozenset(
-    {"weight", "bias", "training", "type", "float", "double", "half", "to", "train", "eval"}
-    | {"apply", "forward", "buffers", "parameters", "modules", "children", "cpu", "cuda", "compile"}
-    | {"padding", "stride", "dilation", "groups", "kernel_size", "eps", "momentum", "p", "dim"}
-    | {"device", "dtype", "config", "graph", "code", "meta", "mode", "size", "inplace"}
-)

@@ -134,6 +134,9 @@ class Inference:
         if sizes := library_calls.repeated_size(syntax.last_name(call.func), given):
             return sizes
         found = self.names.resolve(call.func, scope)
+        if isinstance(found, Function) and found.name.startswith(("_size_", "_traced_with")):
+            if result := library_calls.helper_result(found.name, call, given):
+                return result
         if isinstance(found, str):
             return library_calls.function_result(found, call, given)
         if isinstance(found, Class):
@@ -156,9 +159,11 @@ class Inference:
             owner = call.func.value
             if isinstance(owner, ast.Call) and syntax.is_name(owner.func, "super"):
                 cls = scope.cls if isinstance(scope, Function) else None
-                return cls and self.classes.method(cls, call.func.attr, inherited=True)
+                return self.classes.method(cls, call.func.attr, inherited=True) if cls else None
             holder = self.value(owner, scope).cls
-            if isinstance(holder, Class) and (method := self.classes.method(holder, call.func.attr)):
+            if isinstance(holder, Class) and (
+                method := self.classes.method(holder, call.func.attr)
+            ):
                 return method
         called = self.value(call.func, scope).cls
         return self.classes.method(called, "forward") if isinstance(called, Class) else None
@@ -189,7 +194,11 @@ class Inference:
         return result._replace(traced=Traced.NO, items=None, element=None)
 
     def _returned(self, function: Function) -> Value:
-        if function.index.of(ast.Yield) or function.decorators - {"staticmethod", "wrap", "no_grad"}:
+        if function.index.of(ast.Yield) or function.decorators - {
+            "staticmethod",
+            "wrap",
+            "no_grad",
+        }:
             return UNKNOWN
         returns = function.index.of(ast.Return)
         return join(self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns)

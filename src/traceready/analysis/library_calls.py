@@ -43,6 +43,17 @@ def function_result(dotted: str, call: ast.Call, given: list[Value]) -> Value:
     return unknown(*given)
 
 
+def helper_result(name: str, call: ast.Call, given: list[Value]) -> Value | None:
+    """The result of a helper that a fix has added: that of the function which it stands for."""
+    name = name.rstrip("0123456789").removesuffix("_").removeprefix("_size_")
+    if name == "_traced_with" and given:
+        return given[0]._replace(kind=Kind.TENSOR, traced=unknown(*given).traced)
+    if name in ("int", "float", "round", "min", "max", "ceil", "floor", "sqrt"):
+        library = "math" if name in ("ceil", "floor", "sqrt") else "builtins"
+        return function_result(f"{library}.{name}", call, given)
+    return None
+
+
 def repeated_size(name: str, given: list[Value]) -> Value | None:
     """The result of the usual helpers that turn one size into a tuple of sizes."""
     if name not in _PAIRS or len(given) != 1:
@@ -116,7 +127,11 @@ def method_result(name: str, call: ast.Call, owner: Value, given: list[Value]) -
     if owner.kind is Kind.MODULE:
         return owner if name in ("to", "cuda", "cpu", "eval", "train") else unknown(*given)
     if name == "size":
-        return Value(Kind.INT, owner.traced, natural=True) if given else Value(Kind.SHAPE, owner.traced)
+        return (
+            Value(Kind.INT, owner.traced, natural=True)
+            if given
+            else Value(Kind.SHAPE, owner.traced)
+        )
     if owner.kind is Kind.SHAPE and name == "numel":
         return owner.item()
     may_be_tensor = owner.kind is Kind.UNKNOWN and (

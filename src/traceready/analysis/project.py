@@ -107,7 +107,9 @@ class Project:
         stem = path.parent.name if path.name == "__init__.py" else path.stem
         by_name = imports.get(name, set())
         by_module = {*imports.get(stem, ()), *imports.get(f"{stem}.*", ())}
-        by_module.update(imports.get(path.parent.name, ()), imports.get(f"{path.parent.name}.*", ()))
+        by_module.update(
+            imports.get(path.parent.name, ()), imports.get(f"{path.parent.name}.*", ())
+        )
         for user in sorted((by_name | by_module) - {path}):
             if user in by_name or name in self.text(user):
                 yield user

@@ -113,6 +113,15 @@ class Scope:
             return node
         return next(outer for outer in self.ancestors(node) if isinstance(outer, ast.stmt))
 
+    def are_alternatives(self, a: ast.AST, b: ast.AST) -> bool:
+        """Whether two nodes stand in different arms of one `if`."""
+        shared = next((outer for outer in self.ancestors(a) if syntax.contains(outer, b)), None)
+        if not isinstance(shared, ast.If) or not shared.orelse:
+            return False
+        arms = syntax.position(shared.body[0]), syntax.position(shared.orelse[0])
+        first, second = sorted([syntax.position(a), syntax.position(b)])
+        return arms[0] <= first < arms[1] <= second
+
     def block(self, statement: ast.AST) -> list[ast.stmt]:
         """The list of statements that holds this one."""
         return self._blocks[statement]
@@ -259,7 +268,7 @@ class Module:
 
         It saves indexing the others.
         """
-        text, found = self.source.text, {}
+        text, found = self.source.text, dict[Scope, None]()
         start = text.find(word)
         while start >= 0:
             end = start + len(word)

@@ -74,9 +74,25 @@ def argument(call: ast.Call, index: int, name: str) -> ast.expr | None:
 
 def unpacks(call: ast.Call) -> bool:
     """Whether the call has `*args` or `**kwargs`."""
-    return any(isinstance(given, ast.Starred) for given in call.args) or any(
-        given.arg is None for given in call.keywords
-    )
+    return any(isinstance(given, ast.Starred) for given in call.args) or unpacks_keywords(call)
+
+
+def unpacks_keywords(call: ast.Call) -> bool:
+    return any(given.arg is None for given in call.keywords)
+
+
+def keywords(call: ast.Call) -> dict[str, ast.expr]:
+    """The named arguments. `**kwargs` has the name ""."""
+    return {given.arg or "": given.value for given in call.keywords}
+
+
+def only_statement(block: Sequence[ast.stmt]) -> ast.stmt | None:
+    return block[0] if len(block) == 1 else None
+
+
+def walk(*nodes: ast.AST) -> Iterator[ast.AST]:
+    for node in nodes:
+        yield from ast.walk(node)
 
 
 def only_argument(call: ast.AST | None) -> ast.expr | None:

@@ -14,6 +14,8 @@ Carrier = Callable[[ast.AST, ast.AST], ast.AST | None]
 """Given a node and its parent: the node that carries its value further, if one does."""
 
 _INT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
+_COUNTING = torch_words.SIZED_FACTORIES | torch_words.SIZED_METHODS
+_COUNTING |= torch_words.words("topk narrow pad arange split chunk interpolate eye unflatten")
 _METADATA = torch_words.words("shape size dim ndim numel dtype device is_cuda")
 
 
@@ -54,7 +56,9 @@ class Uses:
         if isinstance(parent, ast.Tuple):
             targets = syntax.only_target(self.scope.parent(parent))
             if isinstance(targets, ast.Tuple) and len(targets.elts) == len(parent.elts):
-                target = next(t for t, v in zip(targets.elts, parent.elts, strict=True) if v is node)
+                target = next(
+                    t for t, v in zip(targets.elts, parent.elts, strict=True) if v is node
+                )
         return target if isinstance(target, ast.Name) and target is not node else None
 
     def consumer(self, node: ast.AST) -> ast.Call | None:
@@ -123,9 +127,26 @@ class Uses:
         ends = list(self.ends(node, lambda _node, _parent: None))
         return bool(ends) and all(self.is_size_argument(end) for end in ends)
 
+    def must_be_int(self, node: ast.AST, *, everywhere: bool = False) -> bool:
+        """Whether a use of this number, or each use, takes only ints."""
+
+        def carrier(_inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+            is_whole = isinstance(parent, ast.BinOp) and isinstance(parent.op, _INT_OPERATORS)
+            return parent if is_whole else None
+
+        taken = [self._takes_int(end) for end in self.ends(node, carrier)]
+        return bool(taken) and (all if everywhere else any)(taken)
+
+    def _takes_int(self, end: ast.AST) -> bool:
+        call, parent = self.consumer(end), self.scope.parent(end)
+        if isinstance(parent, ast.keyword) and parent.arg not in ("k", "size", "pad"):
+            return False
+        counts = call is not None and self.operation(call) in _COUNTING
+        return counts or isinstance(parent, ast.Slice) or self.shows_int(end)
+
     def python_use(self, node: ast.AST) -> str | None:
         """A use of this number in which a traced size would not act like a Python number."""
-        for end in self.ends(node, self._carries_number):
+        for end in self.ends(node, self.carries_number):
             parent, call = self.scope.parent(end), self.consumer(end)
             dotted = self.names.dotted(call.func, self.scope) if call else ""
             if isinstance(parent, ast.keyword) and parent.arg in ("scale_factor", "p", "value"):
@@ -140,7 +161,7 @@ class Uses:
         return None
 
     @staticmethod
-    def _carries_number(node: ast.AST, parent: ast.AST) -> ast.AST | None:
+    def carries_number(node: ast.AST, parent: ast.AST) -> ast.AST | None:
         return parent if isinstance(parent, ast.BinOp | ast.UnaryOp | syntax.Display) else None
 
     def carries_memory(self, node: ast.AST, parent: ast.AST) -> ast.AST | None:
@@ -152,7 +173,9 @@ class Uses:
             return call if isinstance(call, ast.Call) and call.func is parent else parent
         call = self.consumer(node)
         is_function = call and self.names.dotted(call.func, self.scope)
-        return call if call and is_function and self.operation(call) in torch_words.ALIASING else None
+        return (
+            call if call and is_function and self.operation(call) in torch_words.ALIASING else None
+        )
 
     def is_written(self, end: ast.AST) -> bool:
         """Whether this use of a tensor changes it in place."""

@@ -70,7 +70,9 @@ class Variables:
             return UNKNOWN
         value = self.stored(binding, scope)
         if value.kind in (Kind.UNKNOWN, Kind.NUMBER):
-            return self._shown(value, self.inference.uses(scope).definitions.readers(binding), scope)
+            return self._shown(
+                value, self.inference.uses(scope).definitions.readers(binding), scope
+            )
         return value
 
     def stored(self, target: ast.AST, scope: Scope) -> Value:
@@ -108,7 +110,9 @@ class Variables:
             return value._replace(kind=kind, presumed=False)
         return value
 
-    def _grown(self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope) -> Value:
+    def _grown(
+        self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope
+    ) -> Value:
         """A list or a container of modules, with what is put into it later."""
         added = []
         for read in reads:
@@ -130,7 +134,10 @@ class Variables:
         if parameter not in function.parameters:
             return UNKNOWN
         default = function.defaults.get(parameter)
-        supplied = [self.inference.value(node, scope) for scope, node in self.callers.arguments(function, parameter)]
+        supplied = [
+            self.inference.value(node, scope)
+            for scope, node in self.callers.arguments(function, parameter)
+        ]
         defaults = [self.inference.value(default, function.module.top)] if default else []
         given = self._given([*supplied, *defaults], function)
         value = _as(parameter.annotation, given)
@@ -170,7 +177,9 @@ class Variables:
                 for t in targets.elts
             ):
                 size = Value(Kind.INT, value.traced, natural=True)
-                return sequence(Kind.SEQUENCE, [size] * len(targets.elts))._replace(optional=value.optional)
+                return sequence(Kind.SEQUENCE, [size] * len(targets.elts))._replace(
+                    optional=value.optional
+                )
         return value
 
     def attribute(self, cls: Class, name: str) -> Value:
@@ -179,7 +188,9 @@ class Variables:
         return self.inference.remembered((cls, name), lambda: self._attribute(cls, name))
 
     def _attribute(self, cls: Class, name: str) -> Value:
-        relatives = [c for c in cls.module.classes if c.node.bases and cls in self.classes.lineage(c)]
+        relatives = [
+            c for c in cls.module.classes if c.node.bases and cls in self.classes.lineage(c)
+        ]
         owners = list(dict.fromkeys([*self.classes.ancestry(cls), *relatives]))
         values = []
         for owner in owners:
@@ -241,7 +252,9 @@ def _as(annotation: ast.expr | None, given: Value) -> Value:
         return given
     if value.kind is Kind.INT and given.kind not in (Kind.INT, Kind.UNKNOWN, Kind.NONE):
         return given._replace(kind=Kind.NUMBER if given.kind in NUMBERS else Kind.MIXED)
-    value = value._replace(natural=given.natural, optional=value.optional or given.optional or given is NONE)
+    value = value._replace(
+        natural=given.natural, optional=value.optional or given.optional or given is NONE
+    )
     return _traced(value, given.traced)
 
 

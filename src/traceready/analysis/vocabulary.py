@@ -87,6 +87,16 @@ SIZED_LAYERS = words(
 )
 """Layers that own a weight, and whose first arguments are ints."""
 
+MODULE_ATTRIBUTES = words(
+    "training type float double half to train eval apply forward buffers parameters modules "
+    "children cpu cuda compile"
+)
+LAYER_ATTRIBUTES = words(
+    "weight bias padding stride dilation groups kernel_size eps momentum p dim device dtype "
+    "config graph code meta mode size inplace running_mean running_var"
+)
+"""Names that layers, captured graphs and common base classes use."""
+
 
 def torch_name(dotted: str) -> str:
     """`name` for "torch.name" and "torch.nn.functional.name"; otherwise empty."""

@@ -1,7 +1,7 @@
 """Edits, described as data, so that `check` never imports libcst."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from traceready.analysis import syntax
@@ -82,7 +82,22 @@ class Define:
     code: Code
 
 
-Edit = Replace | Insert | ChangeCall | Annotate | Decorate | Define
+@dataclass(frozen=True)
+class Nest:
+    """Move a whole block under a new `if`."""
+
+    block: Sequence[ast.stmt]
+    test: Code
+    otherwise: Code | None = None
+
+
+@dataclass(frozen=True)
+class Rename:
+    node: syntax.Def
+    name: str
+
+
+Edit = Replace | Insert | ChangeCall | Annotate | Decorate | Define | Nest | Rename
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,19 @@ class Fix:
 def fix(*edits: Edit, assuming: str | None = None, claims: Sequence[str] = ()) -> Fix:
     """A fix, which is safe unless it is `assuming` something."""
     return Fix(edits, assuming, claims)
+
+
+def call_of(
+    function: Hole, arguments: Sequence[Hole], keywords: Mapping[str, Hole] | None = None
+) -> Code:
+    """A call whose keywords are not known in advance."""
+    named = {f"given_{name}": value for name, value in (keywords or {}).items()}
+    parts = ["arguments"] * bool(arguments) + [f"{name}=given_{name}" for name in keywords or {}]
+    return Code(f"function({', '.join(parts)})", function=function, arguments=arguments, **named)
+
+
+def tuple_of(items: Sequence[Hole]) -> Code:
+    return Code("(item,)", item=items[0]) if len(items) == 1 else Code("(items,)", items=items)
 
 
 def chain(operator: str, parts: Sequence[Hole]) -> Hole:

@@ -60,7 +60,10 @@ def _is_freed(name: str, before: Module, module: Module, project: Project) -> bo
 
 def _takes(text: str, stem: str, name: str) -> bool:
     """Whether a file's text may get `name` out of the module `stem`."""
-    taken = (part.partition(")" if part.startswith("(") else "\n")[0] for part in text.split(f"{stem} import ")[1:])
+    taken = (
+        part.partition(")" if part.startswith("(") else "\n")[0]
+        for part in text.split(f"{stem} import ")[1:]
+    )
     return f"{stem}.{name}" in text or any(syntax.has_word(names, name) for names in taken)
 
 

@@ -42,11 +42,20 @@ def _size_floor(value: Union[int, float]) -> int:
     return int(math.floor(value))
 
 @torch.fx.wrap
+def _size_round(value: Union[int, float]) -> int:
+    """`round(value)`, which stays symbolic while the model is captured."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
+            return value.round().long()
+        return round(value)
+    return int(round(float(value)))
+
+@torch.fx.wrap
 def _size_sqrt(size: Union[int, float]) -> float:
     """`math.sqrt(size)`, which stays symbolic while the model is captured."""
     if not torch.jit.is_scripting():
         if torch.jit.is_tracing() and isinstance(size, torch.Tensor):
-            return size.double().sqrt()
+            return size.sqrt()
         if isinstance(size, (torch.SymInt, torch.SymFloat)):
             return size**0.5
     return math.sqrt(size)
@@ -99,6 +108,11 @@ def _assign_at(
         tensor[index] = value
     else:
         tensor[index] = value
+
+@torch.fx.wrap
+@torch.fx.node.has_side_effect
+def _keep(changed: torch.Tensor) -> None:
+    """Marks a change in place, which FX would otherwise remove as dead code."""
 
 def _expect(condition: bool, expected: bool, message: str) -> bool:
     """`condition`. FX cannot branch, so it records a check and takes the `expected` outcome."""

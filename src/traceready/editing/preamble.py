@@ -27,10 +27,14 @@ def additions(renderer: Renderer) -> Iterator[tuple[int, str]]:
     namespace, source = renderer.namespace, renderer.source
     module = namespace.module
     helpers = [
-        renderer.statements(Code(HELPERS[name].replace(f"def {name}(", "def NAME("), NAME=local), "")
+        renderer.statements(
+            Code(HELPERS[name].replace(f"def {name}(", "def NAME("), NAME=local), ""
+        )
         for name, local in sorted(namespace.helpers.items())
     ]
-    first = next(s for s in module.tree.body if any(syntax.contains(s, d) for d in module.definitions))
+    first = next(
+        s for s in module.tree.body if any(syntax.contains(s, d) for d in module.definitions)
+    )
     yield from _imports(namespace, above(first, source))
     if helpers:
         yield above(first, source), "".join(f"{text}\n\n\n" for text in helpers)

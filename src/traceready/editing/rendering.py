@@ -35,7 +35,9 @@ def text_of(tree: cst.CSTNode) -> str:
     return _EMPTY.code_for_node(tree)
 
 
-def bracketed(tree: cst.BaseExpression, place: ast.AST, parent: ast.AST | None) -> cst.BaseExpression:
+def bracketed(
+    tree: cst.BaseExpression, place: ast.AST, parent: ast.AST | None
+) -> cst.BaseExpression:
     """`tree`, in brackets if it needs them where `place` stands."""
     if tree.lpar or not needs_brackets(ast.parse(text_of(tree), mode="eval").body, place, parent):
         return tree
@@ -111,7 +113,11 @@ class Renderer:
 def _with_ending(given: list[cst.Arg], before: Sequence[cst.Arg]) -> list[cst.Arg]:
     """Move the old last argument's comma and line break to the new last argument."""
     last = before[-1]
-    between = before[-2].comma if len(before) > 1 and last.comma is not cst.MaybeSentinel.DEFAULT else _COMMA
+    between = (
+        before[-2].comma
+        if len(before) > 1 and last.comma is not cst.MaybeSentinel.DEFAULT
+        else _COMMA
+    )
     if "#" in text_of(between if isinstance(between, cst.Comma) else _COMMA):
         between = _COMMA
     tight = cst.SimpleWhitespace("")

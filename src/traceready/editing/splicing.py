@@ -20,12 +20,16 @@ from traceready.editing.edits import (
     Edit,
     Fix,
     Insert,
+    Nest,
+    Rename,
     Replace,
 )
 from traceready.editing.freed_imports import freed_imports
 from traceready.editing.namespace import Namespace
 from traceready.editing.rendering import Renderer, bracketed, text_of
 from traceready.source import Splice
+
+_STRINGS = (ast.Constant, ast.JoinedStr)
 
 
 class Editor:
@@ -57,7 +61,9 @@ class Editor:
 
     def _collides(self, splice: Splice) -> bool:
         at = bisect_left(self._taken, (splice.start, splice.start))
-        nearby = self._taken[max(at - 1, 0) : bisect_left(self._taken, (splice.end, splice.end)) + 1]
+        nearby = self._taken[
+            max(at - 1, 0) : bisect_left(self._taken, (splice.end, splice.end)) + 1
+        ]
         return any(start < splice.end and splice.start < end for start, end in nearby)
 
     def result(self, *, tidy_imports: bool) -> tuple[Module, list[int]]:
@@ -92,6 +98,14 @@ class Editor:
                 at, indent = self.source.starts[line - 1], self.source.indent(line)
                 texts = (text_of(self.renderer.expression(code)) for code in edit.decorators)
                 yield Splice(at, at, "".join(f"{indent}@{text}\n" for text in texts))
+            case Nest():
+                yield from self._nesting(edit, function)
+            case Rename():
+                start = self.source.span(edit.node)[0]
+                at = self.source.text.index(
+                    edit.node.name, self.source.text.index("def", start) + 3
+                )
+                yield Splice(at, at + len(edit.node.name), edit.name)
             case Define():
                 holder = next(s for s in self.module.tree.body if syntax.contains(s, edit.user))
                 at = preamble.above(holder, self.source)
@@ -105,7 +119,9 @@ class Editor:
         start, end = self.source.span(node)
         return self.source.text[start - 1] == "(" and self.source.text[end : end + 1] == ")"
 
-    def _replacing(self, node: ast.expr | ast.stmt, text: str, function: Function) -> Iterator[Splice]:
+    def _replacing(
+        self, node: ast.expr | ast.stmt, text: str, function: Function
+    ) -> Iterator[Splice]:
         """Comments that the new text lacks move to the line above the statement."""
         start, end = self.source.span(node)
         old = self.source.text[start:end]
@@ -123,7 +139,10 @@ class Editor:
         indent, breaks = self._own_line(old, function)
         texts = [self.renderer.statements(part, indent) for part in new]
         if not texts:
-            first, last = self.source.starts[old.lineno - 1], self.source.starts[old.end_lineno or 0]
+            first, last = (
+                self.source.starts[old.lineno - 1],
+                self.source.starts[old.end_lineno or 0],
+            )
             alone = self.source.text[first:last].strip() == self.source.of(old)
             if alone and len(self._scope(old, function).block(old)) > 1:
                 yield Splice(first, last, "")
@@ -147,6 +166,27 @@ class Editor:
             at = preamble.above(edit.beside, self.source)
             gap = "\n" if edit.beside in self.module.definitions else ""
             yield Splice(at, at, "".join(f"{indent}{text}\n" for text in texts) + gap)
+
+    def _nesting(self, edit: Nest, function: Function) -> Iterator[Splice]:
+        """Indents each line of the block, except those that lie inside a string."""
+        source, unit = self.source, self.namespace.indent
+        first, last = edit.block[0], edit.block[-1]
+        indent, breaks = self._own_line(first, function)
+        header = f"if {text_of(self.renderer.expression(edit.test))}:"
+        if breaks and source.span(first)[0] > source.starts[first.lineno - 1] + len(indent):
+            start, end = breaks[0].start, source.span(last)[1]
+            text = f"\n{indent}{header} {source.text[source.span(first)[0] : end]}"
+        else:
+            start, end = preamble.above(first, source), source.starts[last.end_lineno or 0] - 1
+            strings = (n for n in syntax.walk(*edit.block) if isinstance(n, _STRINGS))
+            kept = {at for n in strings for at in range(n.lineno + 1, (n.end_lineno or 0) + 1)}
+            lines = enumerate(source.text[start:end].split("\n"), source.line_at(start))
+            moved = (line if at in kept or not line.strip() else unit + line for at, line in lines)
+            text = "\n".join([indent + header, *moved])
+        if edit.otherwise:
+            rest = self.renderer.statements(edit.otherwise, indent + unit)
+            text += f"\n{indent}else:\n{indent}{unit}{rest}"
+        yield Splice(start, end, text)
 
     def _own_line(self, statement: ast.stmt, function: Function) -> tuple[str, list[Splice]]:
         """A statement's indent, and the splices that would split `a; b` or `if a: b` around it."""

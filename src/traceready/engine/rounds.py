@@ -50,7 +50,10 @@ def check_text(
     """
     project = project or Project()
     module = project.parsed(normalised(text.removeprefix(_BOM)), path)
-    return [p.finding for p in Search(selection, label).run(Analysis(module, project, evidence))]
+    return [
+        p.finding
+        for p in Search(selection, label).run(Analysis(module, project, evidence, selection.python))
+    ]
 
 
 def fix_text(
@@ -67,7 +70,7 @@ def fix_text(
     """Apply the selected fixes that `approve` lets through. The rest is as for `check_text`."""
     bare, search, project = text.removeprefix(_BOM), Search(selection, label), project or Project()
     original = project.parsed(normalised(bare), path)
-    analysis = Analysis(original, project, evidence)
+    analysis = Analysis(original, project, evidence, selection.python)
     first = proposals = search.run(analysis)
     origins = list(range(1, len(original.source.lines) + 1))
     applied: list[Applied] = []
@@ -84,7 +87,7 @@ def fix_text(
         module, lines, taken = _apply(wanted, analysis, selection, tidy_imports)
         applied += taken
         origins = [origins[line - 1] for line in lines]
-        analysis = Analysis(module, project, evidence)
+        analysis = Analysis(module, project, evidence, selection.python)
         proposals = search.run(analysis)
     else:
         last = applied[-1].finding

@@ -46,7 +46,7 @@ class Search:
 
     def run(self, analysis: Analysis) -> list[Proposal]:
         """What the rules find, in the order of the source and with outer nodes first."""
-        suppressions, found = Suppressions(analysis.module), []
+        suppressions, found = Suppressions(analysis.module), list[Proposal]()
         for function in analysis.module.functions:
             if where := _place(function, analysis):
                 facts = Facts(analysis, function)

@@ -1,0 +1,213 @@
+"""Tensors that code builds from Python values, and what then happens to them."""
+
+import ast
+from enum import Enum, auto
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import NUMBERS, SEQUENCES, Kind, Traced
+
+_BUILDERS = torch_words.FACTORIES | torch_words.FROM_DATA | {*torch_words.LEGACY_TYPES}
+_MOVES = torch_words.words("to cuda type_as type")
+_HOST = torch_words.words("numpy item tolist cpu")
+_SHAPE_ONLY = torch_words.words("view_as expand_as reshape_as")
+
+
+class Fate(Enum):
+    """How one use of a built tensor ends."""
+
+    MEETS = auto()  # In an operation with a tensor that follows the model's device.
+    MOVED = auto()
+    MEASURED = auto()
+    OTHER = auto()
+
+
+def is_builder(node: ast.AST, facts: Facts) -> bool:
+    """Whether this calls a factory, or makes a tensor from Python data."""
+    dotted = facts.dotted(node.func) if isinstance(node, ast.Call) else ""
+    return dotted.removeprefix("torch.") in _BUILDERS and dotted.startswith("torch.")
+
+
+def is_built(node: ast.AST, facts: Facts, depth: int = 0) -> bool:
+    """Whether this tensor comes from builders alone, and so lies on the default device."""
+    if isinstance(node, ast.ListComp):
+        return is_built(node.elt, facts, depth + 1)
+    if depth > 20 or not facts.value(node).is_tensor:
+        return False
+    if isinstance(node, ast.Name):
+        values = [_assigned(binding, facts) for binding in facts.definitions.reaching(node)]
+        return bool(values) and all(v and is_built(v, facts, depth + 1) for v in values)
+    if isinstance(node, ast.Call):
+        if is_builder(node, facts):
+            copies = any(facts.value(given).is_tensor for given in node.args)
+            return not (syntax.keyword(node, "device") or copies or syntax.unpacks_keywords(node))
+        if _is_move(node, facts):
+            return False
+        if facts.called_name(node) == "_traced_with" or syntax.method_call(node, *_SHAPE_ONLY):
+            return is_built(_operands(node, facts)[0], facts, depth + 1)
+        if not facts.uses.operation(node):
+            return False
+    tensors = [part for part in _operands(node, facts) if _may_be_tensor(part, facts)]
+    return bool(tensors) and all(is_built(part, facts, depth + 1) for part in tensors)
+
+
+def _assigned(binding: ast.AST, facts: Facts) -> ast.expr | None:
+    statement = facts.parent(binding)
+    return getattr(statement, "value", None) if syntax.only_target(statement) is binding else None
+
+
+def _may_be_tensor(node: ast.expr, facts: Facts) -> bool:
+    value = facts.value(node)
+    value = value.item() if value.kind in SEQUENCES else value
+    return value.is_tensor or (value.kind is Kind.UNKNOWN and bool(value.traced))
+
+
+def _operands(node: ast.AST, facts: Facts) -> list[ast.expr]:
+    """What an operation works on, with lists of operands spread out."""
+    match node:
+        case ast.BinOp():
+            return [node.left, node.right]
+        case ast.Compare():
+            return [node.left, *node.comparators]
+        case ast.UnaryOp():
+            return [node.operand]
+        case ast.AugAssign():
+            return [node.target, node.value]
+        case ast.Subscript() | ast.Attribute():
+            return [node.value]
+        case ast.Call():
+            given = [*node.args, *(named.value for named in node.keywords)]
+            if isinstance(node.func, ast.Attribute) and not facts.resolve(node.func):
+                given.insert(0, node.func.value)
+            return [p for g in given for p in (g.elts if isinstance(g, syntax.Display) else [g])]
+    return []
+
+
+def _is_move(call: ast.Call, facts: Facts) -> bool:
+    if syntax.method_call(call, "to") and not syntax.keyword(call, "device"):
+        first = call.args[0] if call.args else None
+        only_type = not first or syntax.last_name(first) == "dtype" or facts.dotted(first)
+        return not only_type
+    return bool(syntax.method_call(call, *_MOVES))
+
+
+def _operation_on(node: ast.AST, facts: Facts) -> ast.AST | None:
+    """The operator or the torch call that has this node as an operand."""
+    parent = facts.parent(node)
+    if isinstance(parent, ast.BinOp | ast.Compare | ast.UnaryOp | ast.AugAssign):
+        return parent
+    if isinstance(parent, ast.Subscript):
+        return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
+    if isinstance(parent, ast.Attribute):
+        call = facts.parent(parent)
+        return call if isinstance(call, ast.Call) and call.func is parent else parent
+    call = facts.uses.consumer(node)
+    if call and facts.called_name(call) == "_traced_with":
+        return call if node is call.args[0] else None
+    return call if call and (facts.uses.operation(call) or _is_layer(call, facts)) else None
+
+
+def _is_layer(call: ast.Call, facts: Facts) -> bool:
+    return torch_words.layer_name(facts.value(call.func).cls) in torch_words.SIZED_LAYERS
+
+
+def _partners(node: ast.AST, operation: ast.AST, facts: Facts) -> list[ast.expr]:
+    if (
+        syntax.method_call(operation, *_SHAPE_ONLY)
+        or facts.called_name(operation) == "_traced_with"
+    ):
+        return []
+    others = (part for part in _operands(operation, facts) if part is not node)
+    return [part for part in others if _may_be_tensor(part, facts) and not is_built(part, facts)]
+
+
+def _fate(node: ast.AST, facts: Facts) -> Fate | None:
+    """None where the use only makes another built tensor."""
+    operation = _operation_on(node, facts)
+    if facts.uses.is_metadata(node):
+        return Fate.MEASURED
+    if operation is None or syntax.method_call(operation, *_HOST):
+        return Fate.OTHER
+    if isinstance(operation, ast.Call) and _is_move(operation, facts):
+        return Fate.MOVED if syntax.method_call(operation, *_MOVES) is node else Fate.OTHER
+    is_layer = isinstance(operation, ast.Call) and _is_layer(operation, facts)
+    if is_layer or _partners(node, operation, facts):
+        return Fate.MEETS
+    return Fate.OTHER if isinstance(operation, ast.AugAssign) else None
+
+
+def fates(node: ast.AST, facts: Facts) -> dict[Fate, list[ast.AST]]:
+    """How the uses of a built tensor, and of those computed from it alone, end."""
+
+    def carrier(inner: ast.AST, _parent: ast.AST) -> ast.AST | None:
+        return None if _fate(inner, facts) else _operation_on(inner, facts)
+
+    found: dict[Fate, list[ast.AST]] = {}
+    for end in facts.uses.ends(node, carrier):
+        found.setdefault(_fate(end, facts) or Fate.OTHER, []).append(end)
+    return found
+
+
+def works_on_the_cpu(node: ast.AST, facts: Facts) -> bool:
+    """Whether there are signs that this tensor is used where it was built, whatever the device."""
+
+    def carrier(inner: ast.AST, _parent: ast.AST) -> ast.AST | None:
+        operation = _operation_on(inner, facts)
+        if operation is None or _fate(inner, facts) in (Fate.MOVED, Fate.MEASURED, Fate.OTHER):
+            return None
+        others = [p for p in _operands(operation, facts) if p is not inner]
+        tensors = [p for p in others if _may_be_tensor(p, facts)]
+        if tensors and all(is_built(p, facts) for p in tensors):
+            mixed.append(operation)
+        elif any(facts.value(p).traced for p in tensors):
+            return None
+        return operation
+
+    mixed: list[ast.AST] = []
+    ends = list(facts.uses.ends(node, carrier))
+    calls = [call for end in ends if (call := facts.uses.consumer(end))]
+    return (
+        any(facts.dotted(call.func).startswith("numpy.") for call in calls)
+        or any(syntax.last_name(facts.parent(end) or end) == "numpy" for end in ends)
+        or (bool(mixed) and any(_fate(end, facts) is not Fate.MEETS for end in ends))
+        or facts.mentions(".cpu(")
+    )
+
+
+def fx_constant(node: ast.expr, facts: Facts) -> bool:
+    """Whether FX builds this tensor once, so that every call of the graph shares its memory."""
+    while isinstance(node, ast.Call) and (owner := syntax.method_call(node, *_MOVES, "detach")):
+        node = owner
+    return is_built(node, facts) and not facts.value(node).traced
+
+
+def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | None:
+    """The name of a tensor that follows the input and has a value where `at` stands.
+
+    Unless it has to be `certain`, any Proxy will do.
+    """
+    function, definitions = facts.function, facts.definitions
+    statement = function.statement(at)
+    for parameter in function.parameters:
+        values = [facts.parameter(parameter)]
+        later = function.index.bindings[parameter.arg][1:]
+        values += (facts.bound(b) for b in later if syntax.position(b) < syntax.position(statement))
+        if parameter in function.defaults or any(value.optional for value in values):
+            continue
+        if any(isinstance(getattr(binding, "ctx", None), ast.Del) for binding in later):
+            continue
+        if all(v.traced is Traced.INPUT and v.kind not in (*NUMBERS, *SEQUENCES) for v in values):
+            if not certain or values[0].is_tensor:
+                return parameter.arg
+    block = function.block(statement)
+    for earlier in block[block.index(statement) :: -1]:
+        names = [syntax.only_target(earlier)] if earlier is not statement else list(ast.walk(at))
+        for name in names:
+            if not isinstance(name, ast.Name) or not definitions.unchanged(name, earlier, at):
+                continue
+            source = name if earlier is statement else getattr(earlier, "value", name)
+            value = facts.value(source)
+            if value.is_tensor and value.traced is Traced.INPUT and not is_built(source, facts):
+                return name.id
+    return None

@@ -1,0 +1,53 @@
+import ast
+
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Traced
+from traceready.editing.edits import Code, Decorate, Fix, fix
+from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+
+@rule(
+    "loop-over-size",
+    on=(ast.For, ast.ListComp, ast.GeneratorExp),
+    breaks={FX, EXPORT, ONNX},
+    silent={TRACE},
+    remedy="work on the whole tensor at once, or export the model for one size",
+)
+def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts) -> Hit | None:
+    """A loop is unrolled, so the graph makes as many steps as the example needed."""
+    source = loop.iter if isinstance(loop, ast.For) else loop.generators[0].iter
+    traced = _steps(source, facts)
+    if not traced:
+        return None
+    message = "a graph makes as many steps as the example needed"
+    return Hit(source, message, _as_one_step(facts), arithmetic.suffering(traced))
+
+
+def _steps(source: ast.expr, facts: Facts) -> Traced:
+    if isinstance(source, ast.Call):
+        if facts.calls(source, "builtins.range"):
+            return max((arithmetic.follows_size(a, facts) for a in source.args), default=Traced.NO)
+        if facts.calls(source, "builtins.enumerate", "builtins.zip", "builtins.reversed"):
+            return max((_steps(given, facts) for given in source.args), default=Traced.NO)
+    value = facts.value(source)
+    return value.traced if value.is_tensor and not value.presumed else Traced.NO
+
+
+def _as_one_step(facts: Facts) -> Fix | None:
+    """Make a plain function a leaf for FX, and let a trace compile it with its loop."""
+    function = facts.function
+    if function.cls or function.outer is not function.module.top or function.decorators:
+        return None
+    if function.name == "forward" or function.node.args.vararg or function.node.args.kwarg:
+        return None
+    for parameter in function.parameters:
+        if not parameter.annotation and not facts.parameter(parameter).is_tensor:
+            return None
+    decorators = [Code("torch.fx.wrap"), Code("torch.jit.script_if_tracing")]
+    return fix(
+        Decorate(function.node, decorators),
+        assuming=f"TorchScript can compile `{function.name}`",
+        claims=[function.key],
+    )

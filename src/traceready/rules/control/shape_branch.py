@@ -1,0 +1,53 @@
+import ast
+
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind
+from traceready.rules.devices.lazy_cache import cached_name
+from traceready.rules.fx import conditions
+from traceready.rules.fx.conditional_pad import padding_in
+from traceready.rules.fx.raise_on_shape import usual_outcome
+from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+
+@rule(
+    "shape-branch",
+    on=(ast.If, ast.IfExp, ast.While),
+    breaks={FX, EXPORT, ONNX},
+    silent={TRACE},
+    remedy="write one path for all sizes, or let `traceready.prepare` keep one behind a guard",
+)
+def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:
+    """A branch on a size or a rank is captured as the arm that the example took."""
+    test = branch.test
+    if not conditions.needs_value(test, facts) or conditions.reads_contents(test, facts):
+        return None
+    terms = test.values if isinstance(test, ast.BoolOp) else [test]
+    values = [facts.value(term) for term in terms if facts.value(term).is_proxy]
+    if "is_cuda" in facts.text(test) and "cuda(" in facts.text(branch):
+        return None
+    if isinstance(branch, ast.If) and (
+        usual_outcome(branch, facts) is not None
+        or padding_in(branch, facts)
+        or cached_name(branch, facts)
+    ):
+        return None
+    sizes = [
+        part for part in ast.walk(test) if isinstance(part, ast.expr) and _is_size(part, facts)
+    ]
+    if not sizes and not any(value.kind is Kind.BOOL for value in values):
+        return None
+    if not sizes and not any(isinstance(part, ast.Attribute) for part in ast.walk(test)):
+        return None  # A flag that is passed in.
+    traced = max((facts.value(size).traced for size in sizes), default=None)
+    breaks = arithmetic.suffering(traced) if traced else {FX}
+    return Hit(test, "a graph keeps only the arm that the example took", None, breaks)
+
+
+def _is_size(node: ast.expr, facts: Facts) -> bool:
+    if not isinstance(node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+        return False
+    value = facts.value(node)
+    is_shape = value.kind is Kind.SHAPE and bool(value.traced)
+    return value.is_size or (is_shape and not facts.cast_of(facts.parent(node), "builtins.len"))

@@ -1,0 +1,60 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind, Traced
+from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+
+_KEEPS_NO_HOLD = ("new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor")
+
+
+@rule(
+    "data-attribute",
+    on=ast.Attribute,
+    names={"data"},
+    breaks={FX, SCRIPT, EXPORT, ONNX},
+    silent={TRACE},
+    remedy="read through `.detach()`; change a tensor under `torch.no_grad()`, outside `forward`",
+)
+def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
+    """`.data` leaves the graph, so a trace keeps the example's values."""
+    value = facts.value(node.value)
+    if not value.traced or value.kind not in (Kind.TENSOR, Kind.UNKNOWN):
+        return None
+    statement = facts.function.statement(node)
+    if not isinstance(node.ctx, ast.Load):
+        change = _straight_through(node, statement, facts)
+        return Hit(node, "a graph does not record an assignment to `.data`", change)
+    target = syntax.only_target(statement)
+    if target and syntax.last_name(target) == "data":
+        return None  # The assignment is reported.
+    use = facts.parent(node) or node
+    is_new = syntax.last_name(use) in _KEEPS_NO_HOLD
+    doubt = None if value.is_tensor else "this is a tensor, and not a packed sequence"
+    if facts.uses.is_metadata(node) or is_new:
+        change = fix(Replace(node, node.value), assuming=doubt)
+    elif facts.uses.is_ever_written(node):
+        return Hit(node, "a graph does not record a change through `.data`", None, _READ)
+    else:
+        written = isinstance(node.value, ast.Name) and any(
+            map(facts.uses.is_written, facts.function.index.reads[node.value.id])
+        )
+        doubt = doubt or ("no gradient needs the values before they change" if written else None)
+        change = fix(Replace(node, Code("x.detach()", x=node.value)), assuming=doubt)
+    breaks = _READ if value.traced is Traced.INPUT else _READ - {TRACE}
+    return Hit(node, "`.data` takes this tensor out of the graph", change, breaks)
+
+
+_READ = {TRACE, EXPORT, ONNX}
+
+
+def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:
+    """New values with the old gradient."""
+    value = getattr(statement, "value", None)
+    if not value or syntax.only_target(statement) is not node or type(node.value) is not ast.Name:
+        return None
+    new = Code("x = value.detach() + (x - x.detach())", x=node.value, value=value)
+    assumption = "the tensor is finite, keeps its shape, and is seen under no other name"
+    return fix(Replace(statement, new), assuming=assumption)

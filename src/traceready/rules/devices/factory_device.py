@@ -1,0 +1,54 @@
+import ast
+
+from traceready.analysis import placement, syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.facts import Facts
+from traceready.analysis.placement import Fate
+from traceready.editing.edits import ChangeCall, Code, Edit, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+
+@rule(
+    "factory-device",
+    on=ast.Call,
+    names=torch_words.FACTORIES | {"stack"},
+    breaks={FX, TRACE, EXPORT, ONNX},
+    remedy="pass `device=x.device`, where `x` is the tensor that it is used with",
+)
+def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
+    """A factory with no device builds on the CPU, wherever the model is."""
+    name = facts.uses.operation(call)
+    if not facts.dotted(call.func) or not _builds_on_default_device(call, name, facts):
+        return None
+    fates = placement.fates(call, facts)
+    if Fate.MEETS not in fates or Fate.MOVED in fates:
+        return None
+    message = f"`{facts.text(call.func)}` builds on the CPU, and then meets the model's tensors"
+    source = placement.traced_input(call, facts)
+    if not source:
+        return Hit(call, message)
+    device = Code("x.device", x=source)
+    edit: Edit = ChangeCall(call, add={"device": device})
+    if name in torch_words.RANDOM_FACTORIES or name == "stack":  # A GPU has its own random stream.
+        edit = Replace(call, Code("x.to(device)", x=call, device=device))
+    doubt = None
+    if facts.mentions(".cpu("):
+        doubt = f"the tensors that it meets are on the device of `{source}`"
+    elif not facts.value(call).traced and fates.keys() != {Fate.MEETS}:
+        doubt = "its other uses accept a traced tensor"
+    return Hit(call, message, fix(edit, assuming=doubt))
+
+
+def _builds_on_default_device(call: ast.Call, name: str, facts: Facts) -> bool:
+    first = call.args[0] if call.args else None
+    if name == "stack":
+        parts = [first.elt] if isinstance(first, ast.ListComp) else getattr(first, "elts", [])
+        return bool(parts) and all(_is_scalar(p) and placement.is_built(p, facts) for p in parts)
+    return not (_is_scalar(call) or syntax.keyword(call, "out")) and placement.is_built(call, facts)
+
+
+def _is_scalar(node: ast.expr) -> bool:
+    """A 0-dim tensor may meet any device."""
+    size = node.args[0] if isinstance(node, ast.Call) and node.args else None
+    return isinstance(size, syntax.Display) and not size.elts

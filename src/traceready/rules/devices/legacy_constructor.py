@@ -1,0 +1,116 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import NUMBERS, Kind, Traced, Value
+from traceready.editing.edits import (
+    ChangeCall,
+    Code,
+    Edit,
+    Fix,
+    Hole,
+    Quoted,
+    Replace,
+    call_of,
+    fix,
+    tuple_of,
+)
+from traceready.rules.registry import Hit, rule
+from traceready.targets import FX, SCRIPT, TRACE
+
+
+@rule(
+    "legacy-constructor",
+    on=ast.Call,
+    names={*torch_words.LEGACY_TYPES, "new", "type"},
+    breaks={FX, SCRIPT},
+    silent={TRACE},
+    remedy="use `torch.empty(size, dtype=...)` for sizes, and `torch.tensor(data, dtype=...)`",
+)
+def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
+    """`torch.FloatTensor`, its family and `x.new` predate tracing, and freeze their sizes."""
+    if syntax.method_call(call, "type"):
+        return _cast(call, facts)
+    owner, options = syntax.method_call(call, "new"), _options(call.func, facts)
+    if owner:
+        value = facts.value(owner)
+        if not value.is_tensor and not (value.kind is Kind.UNKNOWN and value.traced):
+            return None
+    elif options is None:
+        return None
+    sized = any(facts.value(given).traced is Traced.INPUT for given in call.args)
+    message = f"`{facts.text(call.func)}` " + ("freezes its sizes" if sized else "is not captured")
+    change = None if call.keywords else _modern(call, owner, options or {}, facts)
+    if owner:
+        return Hit(call, message, change, {SCRIPT, TRACE} if sized else {SCRIPT})
+    is_data = bool(change) and _is_data(facts.value(call.args[0])) if call.args else False
+    return Hit(call, message, change, None if sized else {FX, SCRIPT} if is_data else {SCRIPT})
+
+
+def _options(node: ast.expr, facts: Facts) -> dict[str, Hole] | None:
+    """The keywords that say what a legacy type says; None if this is not one."""
+    library, _, name = facts.dotted(node).rpartition(".")
+    if library not in ("torch", "torch.cuda") or name not in torch_words.LEGACY_TYPES:
+        return None
+    dtype = torch_words.LEGACY_TYPES[name]
+    options: dict[str, Hole] = {"dtype": Code(f"torch.{dtype}")} if dtype else {}
+    return options | ({"device": Quoted("cuda")} if library == "torch.cuda" else {})
+
+
+def _cast(call: ast.Call, facts: Facts) -> Hit | None:
+    kind = syntax.only_argument(call)
+    if not kind or not (options := _options(kind, facts)):
+        return None
+    tensor = syntax.method_call(call, "type")
+    assert tensor
+    new = Code("x.to(a, b)", x=tensor, a=options.get("device", Quoted("cpu")), b=options["dtype"])
+    change = None if "device" in options else fix(Replace(call, new))
+    return Hit(call, f"a graph cannot name `{facts.text(kind)}`", change, {FX, SCRIPT})
+
+
+def _is_data(value: Value) -> bool:
+    while value.kind in (Kind.LIST, Kind.TUPLE) and not value.presumed:
+        value = value.item()
+        if value.kind in NUMBERS:
+            return True
+    return False
+
+
+def _modern(
+    call: ast.Call, owner: ast.expr | None, options: dict[str, Hole], facts: Facts
+) -> Fix | None:
+    empty = Code("x.new_empty", x=owner) if owner else Code("torch.empty")
+    only = syntax.only_argument(call)
+    if only is None:
+        starred = (
+            call.args[0].value if call.args and isinstance(call.args[0], ast.Starred) else None
+        )
+        if starred and len(call.args) == 1 and facts.value(starred).kind is Kind.SHAPE:
+            return fix(Replace(call, call_of(empty, [starred], options)))
+        if syntax.unpacks(call):
+            return None
+        return fix(Replace(call, call_of(empty, [tuple_of(call.args or [0])], options)))
+    value = facts.value(only)
+    if value.kind is Kind.SHAPE or value.is_int:
+        return fix(Replace(call, call_of(empty, [only], options)))
+    if not _is_data(value):
+        return None
+    if owner:
+        return fix(ChangeCall(call, Code("x.new_tensor", x=owner)))
+    if options:
+        return fix(Replace(call, call_of(Code("torch.tensor"), [only], options)))
+    floats = _as_floats(only, facts)  # `torch.Tensor` gives the default type, as floats do.
+    return None if floats is None else fix(Replace(call.func, Code("torch.tensor")), *floats)
+
+
+def _as_floats(data: ast.expr, facts: Facts) -> list[Edit] | None:
+    if isinstance(data, syntax.Display):
+        parts = [_as_floats(element, facts) for element in data.elts]
+        return None if None in parts else [edit for part in parts for edit in part or ()]
+    number, kind = syntax.number(data), facts.value(data).kind
+    if isinstance(number, int):
+        return [Replace(data, Code("n", n=float(number)))]
+    if kind is Kind.FLOAT:
+        return []
+    return [Replace(data, Code("n * 1.0", n=data))] if kind in NUMBERS else None

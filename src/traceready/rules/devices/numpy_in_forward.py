@@ -1,0 +1,87 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind, Traced
+from traceready.editing.edits import ChangeCall, Code, Edit, Fix, Replace, call_of, fix
+from traceready.rules.control.logging import is_logging
+from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+
+_TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
+_ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
+
+
+@rule(
+    "numpy-in-forward",
+    on=ast.Call,
+    breaks={FX, SCRIPT, EXPORT, ONNX},
+    silent={TRACE},
+    remedy="compute it with torch, or once in the constructor",
+)
+def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
+    """No capture sees into numpy, so its results are those of the example."""
+    dotted = facts.dotted(call.func)
+    given = [syntax.method_call(call, "numpy") or call] if not dotted else call.args
+    if given == [call] or (dotted and not dotted.startswith("numpy.")):
+        return None
+    values = [facts.value(argument) for argument in given]
+    if not any(v.traced is Traced.INPUT and v.kind is not Kind.NUMPY for v in values):
+        return None
+    if is_logging(facts.function.statement(call), facts) or _has_own_rule(call, dotted, facts):
+        return None
+    change = _product(call, facts) if dotted == "numpy.prod" else _in_torch(call, dotted, facts)
+    return Hit(call, "numpy computes this once, for the example", change)
+
+
+def _has_own_rule(call: ast.Call, dotted: str, facts: Facts) -> bool:
+    is_cast = dotted in _ROUNDINGS and facts.cast_of(facts.parent(call), "builtins.int")
+    is_handled = bool(is_cast or dotted == "numpy.sqrt")
+    return is_handled and bool(arithmetic.follows_size(call.args[0], facts))
+
+
+def _product(call: ast.Call, facts: Facts) -> Fix | None:
+    shape, python = syntax.only_argument(call), facts.analysis.python
+    if not shape or facts.value(shape).kind is not Kind.SHAPE or (python and python < (3, 8)):
+        return None
+    as_int = facts.uses.must_be_int(call) or facts.cast_of(facts.parent(call), "builtins.int")
+    alike = as_int or arithmetic.only_scales_tensors(call, facts)
+    doubt = None if alike else "a Python int can stand in for the numpy one"
+    return arithmetic.symbolic(call, facts, ChangeCall(call, Code("math.prod")), assuming=doubt)
+
+
+def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
+    """The same factory of torch, where the array is only scaled and then made a tensor."""
+    name = dotted.removeprefix("numpy.")
+    if name not in ("arange", "linspace", "zeros", "ones", "eye") or call.keywords:
+        return None
+    computed = []
+
+    def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+        if isinstance(parent, ast.BinOp):
+            other = parent.left if inner is parent.right else parent.right
+            computed.append(parent)
+            return None if facts.value(other).kind is Kind.NUMPY else parent
+        return None
+
+    edits: list[Edit] = []
+    casts = []
+    for end in facts.uses.ends(call, carrier):
+        conversion = facts.parent(end)
+        if not isinstance(conversion, ast.Call) or not facts.cast_of(conversion, *_TO_TENSOR):
+            return None
+        casts.append(syntax.last_name(facts.parent(conversion) or conversion))
+        if end is not call:
+            edits.append(Replace(conversion, conversion.args[0]))
+    is_cast = {*casts} <= {"float", "double", "half", "type_as"}
+    if name == "arange" and computed and not is_cast:
+        return None
+    whole = name == "arange" and not is_cast
+    add: dict[str, Code | ast.expr] = {} if whole else {"dtype": Code("torch.float64")}
+    direct = facts.parent(call)
+    if isinstance(direct, ast.Call):
+        edits.append(Replace(direct, call_of(Code(f"torch.{name}"), call.args, add)))
+    else:
+        edits.append(ChangeCall(call, Code(f"torch.{name}"), add=add))
+    return fix(*edits, assuming="torch rounds as numpy does")

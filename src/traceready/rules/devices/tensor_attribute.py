@@ -1,0 +1,138 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.classes import Store
+from traceready.analysis.facts import Facts
+from traceready.analysis.scopes import Class, Function
+from traceready.analysis.values import Kind
+from traceready.editing.edits import Fix, Replace, fix
+from traceready.rules.devices import buffers
+from traceready.rules.registry import Hit, Where, rule
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+
+@rule(
+    "tensor-attribute",
+    on=(ast.Assign, ast.AnnAssign),
+    breaks={FX, TRACE, EXPORT, ONNX},
+    remedy="register it with `self.register_buffer(name, value, persistent=False)`",
+    where=Where.CONSTRUCTOR,
+    always=True,
+)
+def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit | None:
+    """A plain tensor attribute stays on the CPU, and is captured as a constant without a name."""
+    target = syntax.only_target(statement)
+    name = facts.function.own_attribute(target)
+    if not name or not facts.cls or not statement.value or not _is_plain(statement.value, facts):
+        return None
+    stores = facts.classes.family_stores(facts.cls, name)
+    others = [store for store in stores if store.node is not target]
+    if any(_is_registered(store, facts) for store in others):
+        return None
+    earlier = [s for s in others if _runs_before(s, statement, facts)]
+    if any(s.value and _is_plain(s.value, facts.of(s.function)) for s in earlier):
+        return None  # The first assignment speaks for both.
+    message = f"`self.{name}` does not move with the model, and is captured without a name"
+    change = None if earlier else _as_buffer(statement, facts.cls, name, others, facts)
+    return Hit(statement, message, change)
+
+
+def _is_plain(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
+    """Whether this is a new tensor, and so cannot be a Parameter or somebody's buffer."""
+    value = facts.value(node)
+    if not value.is_tensor or value.traced or depth > 20:
+        return False
+    if isinstance(node, ast.IfExp):
+        sides = [side for side in (node.body, node.orelse) if not syntax.is_none(side)]
+        return all(_is_plain(side, facts, depth + 1) for side in sides)
+    if isinstance(node, ast.Name):
+        sources = [facts.parent(binding) for binding in facts.definitions.reaching(node)]
+        return bool(sources) and all(
+            isinstance(source, ast.AugAssign)
+            or (isinstance(source, ast.Assign) and _is_plain(source.value, facts, depth + 1))
+            for source in sources
+        )
+    if isinstance(node, ast.Call):
+        same = syntax.method_call(node, "to", "float", "cuda", "cpu", "contiguous", "type", "long")
+        if facts.calls(node, "torch.as_tensor") and node.args:
+            return facts.value(node.args[0]).kind not in (Kind.TENSOR, Kind.UNKNOWN)
+        return _is_plain(same, facts, depth + 1) if same else True
+    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Subscript | ast.Compare)
+
+
+def _is_registered(store: Store, facts: Facts) -> bool:
+    return isinstance(store.node, ast.Call) and facts.called_name(store.node) != "setattr"
+
+
+def _runs_before(store: Store, statement: ast.stmt, facts: Facts) -> bool:
+    """Whether the attribute may exist already, which makes `register_buffer` raise."""
+    if store.function is not facts.function:
+        inherited = facts.cls and store.function.cls in facts.classes.ancestry(facts.cls)
+        return bool(inherited) and store.in_constructor
+    is_earlier = syntax.position(store.node) < syntax.position(statement)
+    return is_earlier and not facts.function.are_alternatives(store.node, statement)
+
+
+def _as_buffer(
+    statement: ast.Assign | ast.AnnAssign, cls: Class, name: str, others: list[Store], facts: Facts
+) -> Fix | None:
+    value, start = statement.value, buffers.base_constructor_call(facts.function)
+    family = facts.classes.family(cls)
+    declared = any(name in c.methods or getattr(c.variables.get(name), "value", 0) for c in family)
+    if not value or not start or syntax.position(start) > syntax.position(statement):
+        return None
+    if declared or name in torch_words.MODULE_ATTRIBUTES or name.startswith("__"):
+        return None
+    reads = facts.attribute_reads(name)
+    asked = (syntax.last_name(f.parent(read) or read) for f, read in reads)
+    if _needs_gradient(value, facts) or any(word.startswith("requires_grad") for word in asked):
+        return None
+    doubts = (
+        buffers.class_doubt(cls, facts),
+        _assignment_doubt(statement, cls, name, others, facts),
+        buffers.LOW_PRECISION if buffers.is_table(value, facts) else None,
+        *(buffers.use_doubt(read, f) for f, read in reads),
+        *(
+            buffers.use_doubt(read, facts.of(scope))
+            for scope, read in facts.classes.outside_uses(cls, name)
+            if isinstance(scope, Function)
+        ),
+    )
+    new = buffers.registration(facts.function, name, value)
+    return fix(Replace(statement, new), assuming=next(filter(None, doubts), None))
+
+
+def _needs_gradient(value: ast.expr, facts: Facts) -> bool:
+    sources = [value, *filter(None, map(facts.definitions.assigned, ast.walk(value)))]
+    for part in syntax.walk(*sources):
+        if isinstance(part, ast.keyword) and part.arg == "requires_grad":
+            if getattr(part.value, "value", None) is not False:
+                return True
+        elif syntax.last_name(part) == "requires_grad_":
+            return True
+    return False
+
+
+def _assignment_doubt(
+    statement: ast.stmt, cls: Class, name: str, others: list[Store], facts: Facts
+) -> str | None:
+    outside = facts.classes.outside_uses(cls, name)
+    stored = any(not isinstance(node.ctx, ast.Load) for _, node in outside)
+    if stored or not all(_is_harmless(store, statement, facts) for store in others):
+        return "whatever is assigned to it later is a tensor that may follow the model"
+    if any(syntax.last_name(scope.parent(node) or node) == "numpy" for scope, node in outside):
+        return "the tensor does not have to stay on the CPU"
+    has_other_base = set(facts.classes.foreign_bases(cls)) != {"torch.nn.Module"}
+    if has_other_base and name in torch_words.LAYER_ATTRIBUTES:
+        return "the base class has no attribute of this name"
+    return None
+
+
+def _is_harmless(store: Store, statement: ast.stmt, facts: Facts) -> bool:
+    if store.function is not facts.function or not store.value:
+        return False
+    is_alternative = facts.function.are_alternatives(store.node, statement)
+    return is_alternative or (
+        _is_plain(store.value, facts) and not buffers.is_table(store.value, facts)
+    )

@@ -1,0 +1,31 @@
+import ast
+
+from traceready.analysis import placement, syntax
+from traceready.analysis.facts import Facts
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import FX, SCRIPT
+
+
+@rule(
+    "variable",
+    on=ast.Call,
+    names={"Variable"},
+    breaks={FX, SCRIPT},
+    remedy="`Variable(x)` means `x.detach()`",
+)
+def variable(call: ast.Call, facts: Facts) -> Hit | None:
+    """`Variable` is a wrapper from before torch 0.4, which FX and TorchScript refuse."""
+    if not facts.calls(call, "torch.autograd.Variable") or not call.args:
+        return None
+    tensor, needs = call.args[0], syntax.argument(call, 1, "requires_grad")
+    value, change = facts.value(tensor), None
+    if len(call.args) <= 2 and {*syntax.keywords(call)} <= {"requires_grad", "volatile"}:
+        is_new = placement.is_builder(tensor, facts) and "requires_grad" not in facts.text(tensor)
+        is_new = is_new and "as_tensor" not in facts.text(tensor)
+        new = Code("x", x=tensor) if is_new else Code("x.detach()", x=tensor)
+        if needs and getattr(needs, "value", None) is not False:
+            new = Code("x.requires_grad_(needs)", x=new, needs=needs)
+        doubt = "the argument is never None" if value.optional else None
+        change = None if syntax.unpacks(call) else fix(Replace(call, new), assuming=doubt)
+    return Hit(call, "`Variable` cannot be captured", change, None if value.traced else {SCRIPT})

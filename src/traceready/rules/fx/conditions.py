@@ -1,0 +1,131 @@
+"""Rewrites a test that FX cannot decide, where one outcome only raises or logs."""
+
+import ast
+from itertools import pairwise
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import NUMBERS, Kind
+from traceready.editing.edits import Code, Edit, Hole, Quoted, Replace, chain
+
+_SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_TYPE_TESTS = ("builtins.isinstance", "torch.is_tensor")
+_HANDLED = ("_expect", "_is_proxy", "_is_symbolic")
+
+
+def needs_value(test: ast.expr, facts: Facts) -> bool:
+    """Whether FX would have to turn a Proxy into a bool, or would get the wrong answer."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return needs_value(test.operand, facts)
+    if isinstance(test, ast.BoolOp):
+        first = getattr(test.values[0], "operand", test.values[0])
+        skipped = facts.called_name(first).startswith("_is_") and isinstance(first, ast.Call)
+        return not skipped and any(needs_value(term, facts) for term in test.values)
+    if isinstance(test, ast.Call) and facts.called_name(test).startswith(_HANDLED):
+        return False
+    return facts.value(test).is_proxy
+
+
+def asks_for_tensor(test: ast.expr, facts: Facts) -> bool:
+    """Whether the test asks if a traced value is a tensor, which a Proxy is not."""
+    if isinstance(test, ast.BoolOp) and "_is_proxy" in facts.text(test.values[0]):
+        return False
+    for part in ast.walk(test):
+        if isinstance(part, ast.Call) and facts.calls(part, *_TYPE_TESTS) and part.args:
+            named = "tensor" in facts.text(part.args[-1] if part.args[1:] else part.func).lower()
+            if named and facts.value(part.args[0]).is_proxy:
+                return True
+    return False
+
+
+def reads_contents(test: ast.expr, facts: Facts) -> bool:
+    if isinstance(test, ast.BoolOp):
+        return any(reads_contents(term, facts) for term in test.values)
+    value = facts.value(test)
+    return value.is_proxy and (value.contents or value.is_tensor)
+
+
+def checks(test: ast.expr, facts: Facts) -> list[Hole] | None:
+    """Bools that FX can record, which all hold exactly when this term does."""
+    value = facts.value(test)
+    if reads_contents(test, facts) or not facts.uses.is_pure(test):
+        return None
+    if isinstance(test, ast.Compare):
+        return _comparisons(test, facts)
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        is_number = facts.value(test.operand).kind in NUMBERS
+        return [Code("n == 0", n=test.operand)] if is_number else None
+    if value.kind in NUMBERS and not isinstance(test, ast.BoolOp):
+        return [Code("n != 0", n=test)]
+    return [test] if value.kind is Kind.BOOL and not isinstance(test, ast.BoolOp) else None
+
+
+def _comparisons(test: ast.Compare, facts: Facts) -> list[Hole] | None:
+    left, right, operator = test.left, test.comparators[0], type(test.ops[0])
+    if facts.value(test).kind is not Kind.BOOL:
+        return None
+    if len(test.ops) == 1 and isinstance(right, syntax.Display | ast.Set) and right.elts:
+        if operator is ast.In and all(syntax.number(e) is not None for e in right.elts):
+            return [chain("|", [Code("a == b", a=left, b=option) for option in right.elts])]
+        if operator is ast.Eq and isinstance(left, syntax.Display) and type(left) is type(right):
+            elements = [*left.elts, *right.elts]
+            if len(left.elts) != len(right.elts) or ast.Starred in map(type, elements):
+                return None
+            return [Code("a == b", a=a, b=b) for a, b in zip(left.elts, right.elts, strict=True)]
+    sides = [left, *test.comparators]
+    holds_proxies = any(v.traced and not v.is_proxy for v in map(facts.value, sides))
+    if holds_proxies or not all(type(op) in _SYMBOLS for op in test.ops):
+        return None
+    if len(sides) == 2:
+        return [test]
+    pairs = zip(test.ops, pairwise(sides), strict=True)
+    return [Code(f"a {_SYMBOLS[type(op)]} b", a=a, b=b) for op, (a, b) in pairs]
+
+
+def expecting(test: ast.expr, outcome: bool, message: str, facts: Facts) -> list[Edit] | None:
+    """Edits after which FX takes `outcome`, and records a check for it where it can."""
+    if not needs_value(test, facts) and not asks_for_tensor(test, facts):
+        return []
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return expecting(test.operand, not outcome, message, facts)
+    if isinstance(test, ast.BoolOp):
+        all_needed = isinstance(test.op, ast.And) == outcome
+        parts = [expecting(term, outcome, message, facts) for term in test.values]
+        if None not in parts and (all_needed or not any(parts[:-1])):
+            return [edit for part in parts for edit in part or ()]
+        return skipping(test, outcome, facts)
+    holes: dict[str, Hole] = {"outcome": str(outcome), "message": Quoted(message)}
+    if facts.value(test).is_tensor:
+        return [Replace(test, Code("_expect_tensor(test, outcome, message)", test=test, **holes))]
+    parts_ = checks(test, facts)
+    if not parts_ or (len(parts_) > 1 and not outcome):
+        return skipping(test, outcome, facts)
+    calls = [Code("_expect(test, outcome, message)", test=part, **holes) for part in parts_]
+    return [Replace(test, Code("test", test=chain("and", calls)))]
+
+
+def skipping(test: ast.expr, outcome: bool, facts: Facts) -> list[Edit] | None:
+    """An edit after which FX takes `outcome` without evaluating the test."""
+    witness = traced_name(test, facts)
+    if not witness:
+        return None
+    helper = "_is_symbolic" if reads_contents(test, facts) else "_is_proxy"
+    template = f"{helper}(x) or test" if outcome else f"not {helper}(x) and test"
+    return [Replace(test, Code(template, x=witness, test=test))]
+
+
+def traced_name(node: ast.AST, facts: Facts) -> ast.expr | None:
+    """A name in the node that FX holds as a Proxy, and that can be read before the node."""
+    names = sorted((n for n in ast.walk(node) if isinstance(n, ast.Name)), key=syntax.position)
+    for name in names:
+        bindings = facts.definitions.reaching(name)
+        outside = not any(syntax.contains(node, binding) for binding in bindings)
+        if outside and facts.definitions.is_bound(name) and facts.value(name).is_proxy:
+            return name
+    own = (n for n in ast.walk(node) if isinstance(n, ast.Attribute))
+    return next((n for n in own if facts.stores(n) and facts.value(n).is_proxy), None)
+
+
+def plain_message(node: ast.AST | None, test: ast.expr, facts: Facts) -> str:
+    """A message that needs no evaluating: the given one if it is a literal, or else the test."""
+    return syntax.string(node) or " ".join(facts.text(test).split()).replace("\\ ", "")

@@ -1,0 +1,31 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.fx.conditions import traced_name
+from traceready.rules.registry import Hit, rule
+from traceready.targets import FX
+
+
+@rule(
+    "constant-sliced-by-size",
+    on=ast.Subscript,
+    breaks={FX},
+    remedy="use `narrow`, if the size never exceeds the tensor's",
+)
+def constant_sliced_by_size(node: ast.Subscript, facts: Facts) -> Hit | None:
+    """FX does not trace a buffer, so it cannot slice one by a traced size."""
+    slices = [index for index in syntax.indices(node) if isinstance(index, ast.Slice)]
+    traced = [
+        index for index in slices if (index.lower or index.upper) and facts.value(index).traced
+    ]
+    if not traced or not isinstance(node.ctx, ast.Load):
+        return None
+    value = facts.value(node.value)
+    if not value.is_tensor or value.traced:
+        return None
+    size = traced_name(traced[0], facts)
+    new = Code("_traced_with(tensor, size)", tensor=node.value, size=size or "")
+    change = fix(Replace(node.value, new)) if size else None
+    return Hit(node, "FX cannot slice a buffer or a constant by a traced size", change)

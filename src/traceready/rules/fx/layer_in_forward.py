@@ -1,0 +1,71 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import SEQUENCES, Kind
+from traceready.editing.edits import Code, Edit, Fix, Hole, Replace, call_of, fix, tuple_of
+from traceready.rules.fx.layers import FUNCTIONALS
+from traceready.rules.registry import Hit, rule
+from traceready.targets import FX, SCRIPT
+
+
+@rule(
+    "layer-in-forward",
+    on=ast.Call,
+    breaks={FX, SCRIPT},
+    remedy="build the layer in the constructor, or call its function in `torch.nn.functional`",
+)
+def layer_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
+    """A layer that `forward` builds is no part of the model, so a graph cannot refer to it."""
+    if not syntax.last_name(call.func)[:1].isupper():
+        return None
+    layer = torch_words.layer_name(facts.dotted(call.func))
+    if not layer or layer in ("Parameter", "Buffer"):
+        return None
+    message = f"this `{layer}` is built on every call, and is no submodule"
+    return Hit(call, message, _as_function(call, layer, facts))
+
+
+def _as_function(call: ast.Call, layer: str, facts: Facts) -> Fix | None:
+    options, statement = _options(call, layer, facts), facts.parent(call)
+    if options is None or not all(map(facts.uses.is_pure, [*call.args, *call.keywords])):
+        return None
+    target = syntax.only_target(statement)
+    edits: list[Edit] = []
+    layers: list[ast.expr] = [call]
+    if isinstance(target, ast.Name) and isinstance(statement, ast.stmt):
+        layers = [*facts.definitions.readers(target)]
+        edits.append(Replace(statement, []))
+        if facts.function.inner or not all(
+            facts.definitions.assigned(read) is call
+            and facts.definitions.unchanged(call, call, read)
+            for read in layers
+        ):
+            return None
+    for read in layers:
+        use = facts.parent(read)
+        if not isinstance(use, ast.Call) or use.func is not read or use.keywords:
+            return None
+        if any(syntax.contains(given, other) for given in use.args for other in layers):
+            return None
+        edits.append(Replace(use, call_of(Code(FUNCTIONALS[layer].name), use.args, options)))
+    return fix(*edits)
+
+
+def _options(call: ast.Call, layer: str, facts: Facts) -> dict[str, Hole] | None:
+    function = FUNCTIONALS.get(layer)
+    if not function or syntax.unpacks(call) or len(call.args) > len(function.parameters):
+        return None
+    given = dict(zip(function.parameters, call.args, strict=False)) | syntax.keywords(call)
+    if not given.keys() <= {*function.parameters}:
+        return None
+    options: dict[str, Hole] = {**given}
+    if function.name == "F.pad":
+        padding = options.pop("padding", None)
+        kind = facts.value(given["padding"]).kind if padding else Kind.UNKNOWN
+        if not padding or not (kind in SEQUENCES or facts.value(given["padding"]).is_int):
+            return None
+        sides = padding if kind in SEQUENCES else tuple_of([padding] * 2 * int(layer[-2]))
+        options = {"pad": sides, **options}
+    return options | {name: Code(value) for name, value in function.extra}

@@ -1,0 +1,101 @@
+import ast
+from itertools import groupby
+
+from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind
+from traceready.editing.edits import Code, Hole, Replace, call_of, chain, fix, tuple_of
+from traceready.rules.registry import Hit, rule
+from traceready.targets import FX, SCRIPT
+
+_SIZED = torch_words.SIZED_METHODS | torch_words.SIZED_FACTORIES | {"permute"}
+_MESSAGE = "`*` has to know how many sizes there are"
+
+
+@rule(
+    "starred-sizes",
+    on=ast.Starred,
+    breaks={FX, SCRIPT},
+    remedy="pass the shape whole, and extend it with `+`, as in `x.shape[:-1] + (n,)`",
+)
+def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
+    """`*shape` loops over a shape, whose length FX and TorchScript do not know."""
+    holder = facts.parent(star)
+    if not isinstance(star.ctx, ast.Load):
+        return _unpacking(star, facts)
+    parts = holder.args if isinstance(holder, ast.Call) else getattr(holder, "elts", [])
+    stars = [part for part in parts if isinstance(part, ast.Starred)]
+    values = [facts.value(part.value) for part in stars]
+    kinds = {value.kind for value in values}
+    if not stars or star is not stars[0] or not kinds & {Kind.SHAPE, Kind.LIST}:
+        return None
+    breaks = None if any(value.is_proxy for value in values) else {SCRIPT}
+    alike = kinds == {Kind.LIST} or kinds <= {Kind.SHAPE, Kind.TUPLE}
+    alike = alike and (len(parts) == 1 or not any(value.presumed for value in values))
+    if isinstance(holder, ast.Call):
+        if facts.uses.operation(holder) not in _SIZED:
+            return None
+        if not alike or syntax.unpacks_keywords(holder):
+            return Hit(holder, _MESSAGE, None, breaks)
+        new = call_of(holder.func, [_joined(parts, Kind.LIST in kinds)], syntax.keywords(holder))
+        return Hit(holder, _MESSAGE, fix(Replace(holder, new)), breaks)
+    if not isinstance(holder, syntax.Display) or Kind.SHAPE not in kinds:
+        return None
+    is_shape = alike and _serves_as_shape(holder, facts)
+    change = fix(Replace(holder, Code("a", a=_joined(parts, False)))) if is_shape else None
+    return Hit(holder, _MESSAGE, change, breaks)
+
+
+def _joined(parts: list[ast.expr], as_list: bool) -> Hole:
+    pieces: list[Hole] = []
+    for starred, group in groupby(parts, lambda part: isinstance(part, ast.Starred)):
+        run = list(group)
+        if starred:
+            pieces += (part.value for part in run if isinstance(part, ast.Starred))
+        else:
+            pieces.append(Code("[sizes]", sizes=run) if as_list else tuple_of(run))
+    return chain("+", pieces)
+
+
+def _serves_as_shape(node: ast.AST, facts: Facts) -> bool:
+    """Whether only torch sees this sequence, so that its type does not matter."""
+    for end in facts.uses.ends(node, lambda _node, _parent: None):
+        starred = isinstance(parent := facts.parent(end), ast.Starred)
+        call = facts.uses.consumer(parent if starred and parent else end)
+        if not call or not facts.uses.operation(call) or not facts.value(call).is_tensor:
+            return False
+    return True
+
+
+def _unpacking(star: ast.Starred, facts: Facts) -> Hit | None:
+    """`*rest, c = x.shape`."""
+    targets, statement = facts.parent(star), facts.function.statement(star)
+    if not isinstance(statement, ast.Assign) or syntax.only_target(statement) is not targets:
+        return None
+    shape = statement.value
+    value = facts.value(shape)
+    if value.kind is not Kind.SHAPE or not value.traced or not isinstance(targets, ast.Tuple):
+        return None
+    reads = facts.definitions.readers(star.value) if isinstance(star.value, ast.Name) else None
+    names = [star.value if target is star else target for target in targets.elts]
+    usable = reads is not None and all(_serves_as_shape(read, facts) for read in reads)
+    if (
+        not usable
+        or not facts.uses.is_pure(shape)
+        or syntax.names_in(shape) & syntax.names_in(targets)
+    ):
+        return Hit(statement, _MESSAGE)
+    before = targets.elts.index(star)
+    after = len(names) - before - 1
+    indices = [
+        *map(str, range(before)),
+        f"{before or ''}:{-after or ''}",
+        *map(str, range(-after, 0)),
+    ]
+    new = [
+        Code(f"name = shape[{at}]", name=n, shape=shape)
+        for n, at in zip(names, indices, strict=True)
+    ]
+    doubt = "the tensor has enough axes" if before and after else None
+    return Hit(statement, _MESSAGE, fix(Replace(statement, new), assuming=doubt))

@@ -1,0 +1,34 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import SCRIPT
+
+
+@rule(
+    "checkpoint-branch",
+    on=ast.Call,
+    names={"checkpoint", "checkpoint_sequential"},
+    breaks={SCRIPT},
+    remedy="call the layer directly under `if torch.jit.is_scripting():`",
+)
+def checkpoint_branch(call: ast.Call, facts: Facts) -> Hit | None:
+    """TorchScript cannot compile checkpointing, even in a branch that is switched off."""
+    if not facts.dotted(call.func).startswith("torch.utils.checkpoint"):
+        return None
+    message = "TorchScript cannot compile `checkpoint`"
+    branches = (b for b in facts.function.ancestors(call) if isinstance(b, ast.If | ast.IfExp))
+    branch = next(branches, None)
+    if not branch or not branch.orelse:
+        return Hit(call, message)
+    other = branch.orelse if isinstance(branch.orelse, ast.expr) else branch.orelse[0]
+    first = branch.body if isinstance(branch.body, ast.expr) else branch.body[0]
+    in_first = syntax.contains(first, call) or (
+        isinstance(branch, ast.If) and syntax.position(call) < syntax.position(other)
+    )
+    template = (
+        "test and not torch.jit.is_scripting()" if in_first else "test or torch.jit.is_scripting()"
+    )
+    return Hit(call, message, fix(Replace(branch.test, Code(template, test=branch.test))))

@@ -1,0 +1,59 @@
+import ast
+import re
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.names import Global
+from traceready.analysis.values import NUMBERS, Kind
+from traceready.editing.edits import Code, Edit, Fix, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.rules.script import constants
+from traceready.targets import SCRIPT
+
+
+@rule(
+    "global-constant",
+    on=ast.Name,
+    breaks={SCRIPT},
+    remedy="pass it as an argument, or keep it on the module",
+)
+def global_constant(name: ast.Name, facts: Facts) -> Hit | None:
+    """TorchScript cannot read a number from a module-level variable."""
+    function = facts.function
+    if name.id not in function.module.globals or name.id in function.index.bindings:
+        return None
+    found = facts.resolve(name)
+    if not isinstance(found, Global) or facts.value(name).kind not in (
+        *NUMBERS,
+        Kind.BOOL,
+        Kind.STR,
+    ):
+        return None
+    reads = [r for r in function.index.reads[name.id] if function.statement(r) is not function.node]
+    if not reads or name is not min(reads, key=syntax.position):
+        return None
+    message = f"TorchScript cannot read the global `{name.id}`"
+    return Hit(name, message, _on_class(found, reads, facts))
+
+
+def _on_class(found: Global, reads: list[ast.Name], facts: Facts) -> Fix | None:
+    cls, module, name = facts.cls, facts.function.module, reads[0].id
+    self_name = facts.function.self_name
+    if not cls or not self_name or not facts.classes.is_module(cls) or name.startswith("__"):
+        return None
+    if syntax.position(module.globals[name][-1]) > syntax.position(cls.node):
+        return None
+    own = cls.variables.get(name)
+    edits: list[Edit] | None = []
+    if not (own and syntax.is_name(own.value, name)):
+        if facts.fresh_attribute(name) != name:
+            return None
+        edits = constants.declaring(cls, name, facts, Code("name = name", name=name))
+    if edits is None:
+        return None
+    uses = [Replace(read, Code("self.NAME", self=self_name, NAME=name)) for read in reads]
+    users = facts.analysis.names.users(found.module, found.name)
+    changes = re.compile(rf"globals\(\)|\.{name}\s*[-+*/]?=[^=]|(setattr|patch).*\b{name}\b")
+    is_set = any(changes.search(user.source.text) for user in users)
+    doubt = f"`{name}` is not changed after import" if is_set else None
+    return fix(*edits, *uses, assuming=doubt, claims=[f"{cls.key}.__constants__"] if edits else [])

@@ -1,0 +1,43 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import SCRIPT
+
+_FLOAT_PARAMETERS = {
+    "interpolate": (2, "scale_factor"),
+    "upsample": (2, "scale_factor"),
+    "normalize": (1, "p"),
+    "pad": (3, "value"),
+    "dropout": (1, "p"),
+    "dropout2d": (1, "p"),
+    "leaky_relu": (1, "negative_slope"),
+    "elu": (1, "alpha"),
+}
+
+
+@rule(
+    "int-for-float",
+    on=ast.Call,
+    names=_FLOAT_PARAMETERS,
+    breaks={SCRIPT},
+    remedy="pass a float",
+)
+def int_for_float(call: ast.Call, facts: Facts) -> Hit | None:
+    """TorchScript does not accept an int where a function of torch declares a float."""
+    library, _, name = facts.dotted(call.func).rpartition(".")
+    if library != "torch.nn.functional" or syntax.unpacks(call):
+        return None
+    at, parameter = _FLOAT_PARAMETERS[name]
+    given = syntax.argument(call, at, parameter)
+    value = facts.value(given) if given else None
+    if not given or not value or value.kind is not Kind.INT or value.traced or value.optional:
+        return None
+    number = syntax.number(given)
+    new = Code("float(n)", n=given) if number is None else Code("n", n=float(number))
+    may_be_pair = value.presumed and parameter == "scale_factor"
+    change = fix(Replace(given, new), assuming="it is always one number" if may_be_pair else None)
+    return Hit(given, f"TorchScript needs a float for `{parameter}`", change)

@@ -1,0 +1,172 @@
+"""What the rules about sizes share: exact int arithmetic, and where a traced size cannot go."""
+
+import ast
+from fractions import Fraction
+from typing import NamedTuple
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import NUMBERS, Kind, Traced
+from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
+from traceready.targets import FX
+
+_FLOAT_CASTS = ("builtins.float",)
+
+
+def follows_size(node: ast.AST, facts: Facts) -> Traced:
+    """How far this number is computed from sizes, and from no tensor's contents."""
+    value = facts.value(node)
+    if value.kind is Kind.UNKNOWN and isinstance(node, ast.BinOp) and not value.contents:
+        return max(follows_size(node.left, facts), follows_size(node.right, facts))
+    return value.traced if value.is_size else Traced.NO
+
+
+def suffering(traced: Traced) -> set[str] | None:
+    """Only FX minds a size that is the same for every input."""
+    return {FX} if traced is Traced.FX else None
+
+
+class Ratio(NamedTuple):
+    """A product of ints over a product of ints."""
+
+    above: list[Hole]
+    below: list[Hole]
+    rounds_once: bool
+    """Whether truncating the float result gives the floor of the true one."""
+
+
+def ratio(node: ast.expr, facts: Facts) -> Ratio | None:
+    """Read an expression of `*` and `/` over ints that are certainly not negative."""
+    if inner := facts.cast_of(node, *_FLOAT_CASTS):
+        return ratio(inner, facts)
+    if isinstance(literal := syntax.number(node), float):
+        exact = Fraction(literal) if 0 < literal < 2**24 else None
+        if not exact or exact.denominator > 64:
+            return None
+        above: list[Hole] = [exact.numerator] * (exact.numerator != 1)
+        return Ratio(above, [exact.denominator] if exact.denominator != 1 else [], True)
+    value = facts.value(node)
+    if value.is_int:
+        return Ratio([node], [], True) if value.natural else None
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mult | ast.Div):
+        return None
+    left, right = ratio(node.left, facts), ratio(node.right, facts)
+    if not left or not right:
+        return None
+    exact_sides = _is_exact(left), _is_exact(right)
+    if isinstance(node.op, ast.Mult):
+        return Ratio(left.above + right.above, left.below + right.below, all(exact_sides))
+    once = left.rounds_once and exact_sides[1]
+    return Ratio(left.above + right.below, left.below + right.above, once)
+
+
+def _is_exact(part: Ratio) -> bool:
+    """Whether a float holds the value exactly, as it does after a division by a power of two."""
+    divisors = [d if isinstance(d, int) else syntax.number(d) for d in part.below]  # type: ignore[arg-type]
+    return all(isinstance(d, int) and d > 0 and d.bit_count() == 1 for d in divisors)
+
+
+def floor_of(found: Ratio) -> Code:
+    above = chain("*", found.above or [1])
+    return Code("a // b", a=above, b=chain("*", found.below)) if found.below else Code("a", a=above)
+
+
+def ceil_of(found: Ratio) -> Code:
+    """Never `-(-a // b)`: ONNX rounds a negative quotient the other way."""
+    if not found.below:
+        return floor_of(found)
+    above, below = chain("*", found.above or [1]), chain("*", found.below)
+    literal = below if isinstance(below, int) else syntax.number(below)  # type: ignore[arg-type]
+    if literal:
+        return Code("(a + rest) // b", a=above, rest=literal - 1, b=below)
+    return Code("(a + b - 1) // b", a=above, b=below)
+
+
+def is_plain_quotient(node: ast.expr, facts: Facts) -> bool:
+    """Whether this is an int, a root, or sums of ints over divisors that show no fraction."""
+    if inner := facts.cast_of(node, *_FLOAT_CASTS, "math.sqrt", "numpy.sqrt"):
+        return is_plain_quotient(inner, facts)
+    literal, kind = syntax.number(node), facts.value(node).kind
+    if literal is not None:
+        return Fraction(literal).denominator <= 64 if abs(literal) < 2**24 else False
+    if isinstance(node, ast.Call) and facts.called_name(node) in ("_size_sqrt", "_size_float"):
+        return is_plain_quotient(node.args[0], facts)
+    if kind is Kind.INT or not isinstance(node, ast.BinOp):
+        source = facts.definitions.assigned(node) if kind is Kind.FLOAT else None
+        return is_plain_quotient(source, facts) if source else kind is not Kind.FLOAT
+    if isinstance(node.op, ast.Pow):
+        return syntax.number(node.right) == 0.5 and facts.value(node.left).kind is not Kind.FLOAT
+    sides = node.left, node.right
+    if isinstance(node.op, ast.Mult):
+        whole = all(facts.value(side).kind is Kind.INT or syntax.number(side) for side in sides)
+        return whole and all(is_plain_quotient(side, facts) for side in sides)
+    nested = isinstance(node.op, ast.Div) and _divides(node.right)
+    return not nested and all(is_plain_quotient(side, facts) for side in sides)
+
+
+def _divides(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Div) for part in ast.walk(node))
+
+
+def in_double(node: ast.expr, facts: Facts) -> Hole:
+    """The same arithmetic, which a trace then does in double precision as Python does."""
+    if inner := facts.cast_of(node, *_FLOAT_CASTS):
+        return in_double(inner, facts) if follows_size(inner, facts) else node
+    if not follows_size(node, facts):
+        return node
+    symbol = _SYMBOLS.get(type(node.op)) if isinstance(node, ast.BinOp) else None
+    if symbol and isinstance(node, ast.BinOp) and facts.value(node).kind is not Kind.INT:
+        left, right = in_double(node.left, facts), in_double(node.right, facts)
+        return Code(f"a {symbol} b", a=left, b=right)
+    return Code("_size_float(size)", size=node)
+
+
+_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
+
+
+def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
+    """A use of this number, here or in a callee, in which a traced size acts differently."""
+    if found := facts.uses.python_use(node):
+        return found
+    for end in facts.uses.ends(node, facts.uses.carries_number):
+        if facts.function.own_attribute(syntax.only_target(facts.parent(end))):
+            return "an attribute"
+        call = facts.uses.consumer(end)
+        if call and facts.value(call).kind is Kind.MODULE:
+            return "a layer's constructor"
+        if call and depth < 2 and (passed := facts.passed_as(end, call)):
+            callee, parameter = passed
+            reads = callee.definitions.readers(parameter)
+            if found := next(filter(None, (python_use(r, callee, depth + 1) for r in reads)), None):
+                return found
+    return None
+
+
+def symbolic(node: ast.AST, facts: Facts, *edits: Edit, assuming: str | None = None) -> Fix:
+    """A fix after which `node` is a traced size."""
+    use = python_use(node, facts)
+    return fix(*edits, assuming=assuming or (use and f"{use} accepts a traced size"))
+
+
+def only_scales_tensors(node: ast.AST, facts: Facts) -> bool:
+    """Whether nothing but tensor arithmetic and casts sees this number, or asks for its type."""
+
+    def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+        is_operator = isinstance(parent, ast.BinOp | ast.UnaryOp)
+        return parent if is_operator and not _meets_tensor(inner, parent, facts) else None
+
+    for end in facts.uses.ends(node, carrier):
+        parent, call = facts.parent(end), facts.uses.consumer(end)
+        name = facts.called_name(call) if call else ""
+        cast = name.removeprefix("_size_") in ("int", "float")
+        if not (isinstance(parent, ast.BinOp | ast.AugAssign | ast.Compare) or cast):
+            if not call or not facts.uses.operation(call):
+                return False
+    return True
+
+
+def _meets_tensor(node: ast.AST, parent: ast.AST, facts: Facts) -> bool:
+    if not isinstance(parent, ast.BinOp):
+        return False
+    other = facts.value(parent.left if node is parent.right else parent.right)
+    return other.kind not in NUMBERS and (other.is_tensor or bool(other.traced))

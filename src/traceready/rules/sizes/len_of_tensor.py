@@ -1,0 +1,48 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+
+@rule(
+    "len-of-tensor",
+    on=ast.Call,
+    names={"len"},
+    breaks={FX, EXPORT},
+    silent={TRACE, ONNX},
+    remedy="use `x.shape[0]` for the first size, and `x.ndim` for the rank",
+)
+def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
+    """`len` returns a Python int, which freezes the first dimension."""
+    measured = facts.cast_of(call, "builtins.len")
+    if not measured or not (value := facts.value(measured)).traced:
+        return None
+    if value.kind is Kind.SHAPE:
+        rank = _rank(measured, facts)
+        change = fix(Replace(call, rank)) if rank else None
+        return Hit(call, "FX cannot take `len()` of a shape", change, {FX})
+    if not value.is_tensor:
+        return None
+    doubt = "the argument is always a tensor" if value.presumed else None
+    new = Replace(call, Code("x.shape[0]", x=measured))
+    return Hit(
+        call,
+        "`len()` freezes the first size of this tensor",
+        arithmetic.symbolic(call, facts, new, assuming=doubt),
+        arithmetic.suffering(value.traced),
+    )
+
+
+def _rank(shape: ast.expr, facts: Facts) -> Code | None:
+    if source := facts.definitions.assigned(shape):
+        still = facts.uses.is_pure(source) and facts.definitions.unchanged(source, source, shape)
+        return _rank(source, facts) if still else None
+    if isinstance(shape, ast.Attribute) and shape.attr == "shape":
+        return Code("x.ndim", x=shape.value)
+    owner = syntax.method_call(shape, "size")
+    return Code("x.dim()", x=owner) if owner else None

@@ -1,0 +1,45 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Traced
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import EXPORT, ONNX
+
+_POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
+
+
+@rule(
+    "pool-kernel-from-size",
+    on=ast.Call,
+    names=_POOLS,
+    breaks={EXPORT, ONNX},
+    remedy="use an adaptive pool, or `mean` or `amax` over the axes",
+)
+def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
+    """A pooling kernel cannot be symbolic, so one that is taken from a size fixes that size."""
+    name, kernel = facts.uses.operation(call), syntax.argument(call, 1, "kernel_size")
+    if name not in _POOLS or not kernel or not call.args:
+        return None
+    if facts.value(kernel).traced is not Traced.INPUT:
+        return None
+    pooled, change = call.args[0], None
+    plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
+    if plain and _is_extent(kernel, pooled, facts):
+        new = Code(f"F.adaptive_{name}(x, 1)", x=pooled)
+        assumption = "the kernel covers the whole map, and another order of summation is fine"
+        change = fix(Replace(call, new), assuming=assumption)
+    return Hit(call, "this kernel fixes the input's size", change)
+
+
+def _is_extent(kernel: ast.expr, pooled: ast.expr, facts: Facts) -> bool:
+    """Whether the kernel is made of unchanged sizes, and not of arithmetic on them."""
+    if source := facts.definitions.assigned(kernel):
+        return _is_extent(source, pooled, facts)
+    if isinstance(kernel, syntax.Display):
+        return all(_is_extent(part, pooled, facts) for part in kernel.elts)
+    if isinstance(kernel, ast.Name):
+        bindings = facts.definitions.reaching(kernel)
+        return bool(bindings) and all(isinstance(facts.parent(b), ast.Tuple) for b in bindings)
+    return isinstance(kernel, ast.Subscript) or bool(syntax.method_call(kernel, "size"))

@@ -1,0 +1,79 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.editing.edits import Code, Replace
+from traceready.rules.registry import Hit, Where, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+_ROUNDINGS = {
+    "builtins.int": "int",
+    "math.trunc": "int",
+    "math.floor": "floor",
+    "math.ceil": "ceil",
+    "builtins.round": "round",
+}
+_INSIDE_INT = {**_ROUNDINGS, "numpy.floor": "floor", "numpy.ceil": "ceil", "numpy.round": "round"}
+_IN_ONNX = "the result is not within float32 rounding of a whole number, which matters in ONNX"
+
+
+@rule(
+    "shape-int-cast",
+    on=ast.Call,
+    names={"int", "trunc", "floor", "ceil", "round"},
+    breaks={FX, EXPORT},
+    silent={TRACE, ONNX},
+    remedy="compute the size with `//` on ints",
+    where=Where.FORWARD | Where.UNCALLED,
+    always=True,
+)
+def shape_int_cast(call: ast.Call, facts: Facts) -> Hit | None:
+    """`int()`, `math.ceil` and their kind make a Python int of a size, which freezes it."""
+    dotted, inner = facts.dotted(call.func), syntax.only_argument(call)
+    if dotted not in _ROUNDINGS or not inner or facts.cast_of(facts.parent(call), "builtins.int"):
+        return None
+    rounding, needs_number = _ROUNDINGS[dotted], dotted.startswith("builtins.")
+    while isinstance(inner, ast.Call) and dotted == "builtins.int":
+        found, deeper = _INSIDE_INT.get(facts.dotted(inner.func)), syntax.only_argument(inner)
+        if not found or not deeper or rounding != "int":
+            break
+        rounding, inner = found, deeper
+    root = facts.cast_of(inner, "numpy.sqrt")
+    traced = arithmetic.follows_size(root or inner, facts)
+    if not traced or _is_element(call, facts):
+        return None
+    if not facts.analysis.runs_in_forward(facts.function) and not facts.uses.is_only_a_size(call):
+        return None
+    new, assumption = _symbolic(call, inner, rounding, facts)
+    return Hit(
+        call,
+        f"`{facts.text(call.func)}()` freezes a size that should follow the input",
+        arithmetic.symbolic(call, facts, Replace(call, new), assuming=assumption),
+        arithmetic.suffering(traced) if needs_number else {TRACE} if traced > 1 else set(),
+    )
+
+
+def _symbolic(
+    call: ast.Call, inner: ast.expr, rounding: str, facts: Facts
+) -> tuple[Code | ast.expr, str | None]:
+    if facts.value(inner).is_int:
+        return inner, None
+    exact = arithmetic.ratio(inner, facts) if facts.uses.is_pure(inner) else None
+    if exact and rounding == "ceil" and exact.rounds_once:
+        return arithmetic.ceil_of(exact), None
+    if exact and rounding in ("int", "floor"):
+        # A float quotient may fall just short of a whole number. A view refuses such a size.
+        regrouped = isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Div)
+        if exact.rounds_once or (regrouped and facts.uses.is_only_a_size(call)):
+            return arithmetic.floor_of(exact), None
+    if arithmetic.is_plain_quotient(inner, facts):
+        return Code(f"_size_{rounding}(value)", value=inner), None
+    return Code(f"_size_{rounding}(value)", value=arithmetic.in_double(inner, facts)), _IN_ONNX
+
+
+def _is_element(call: ast.Call, facts: Facts) -> bool:
+    """Whether this is the cast in `[int(n) for n in x.shape]`, which has its own rule."""
+    parent = facts.parent(call)
+    in_loop = isinstance(parent, ast.ListComp | ast.GeneratorExp) and call is parent.elt
+    return in_loop and facts.value(parent.generators[0].iter).is_proxy  # type: ignore[union-attr]

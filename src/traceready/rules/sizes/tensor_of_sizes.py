@@ -1,0 +1,54 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
+from traceready.editing.edits import Code, Fix, Replace, call_of, fix
+from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes import arithmetic
+from traceready.targets import FX, TRACE
+
+
+@rule(
+    "tensor-of-sizes",
+    on=ast.Call,
+    names={"tensor", "as_tensor", "new_tensor"},
+    breaks={FX},
+    silent={TRACE},
+    remedy="stack scalars that are made with `torch.full((), size)`",
+)
+def tensor_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
+    """`torch.tensor([h, w])` copies sizes into a constant."""
+    owner = syntax.method_call(call, "new_tensor")
+    if not call.args or not (owner or facts.calls(call, "torch.tensor", "torch.as_tensor")):
+        return None
+    value = facts.value(call.args[0])
+    while value.kind in SEQUENCES:
+        value = value.item()
+    if not value.is_size:
+        return None
+    message = "these sizes are copied into a constant tensor"
+    return Hit(call, message, _stacked(call, owner, facts), arithmetic.suffering(value.traced))
+
+
+def _stacked(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | None:
+    options = syntax.keywords(call)
+    repeated = [*options.values(), *([owner] if owner else [])]
+    if len(call.args) > 1 or {*options} - {"dtype", "device"}:
+        return None
+    if not all(map(facts.uses.is_pure, repeated)):
+        return None
+    full = Code("x.new_full", x=owner) if owner else Code("torch.full")
+    kinds: set[Kind] = set()
+
+    def build(data: ast.expr) -> Code:
+        if isinstance(data, syntax.Display):
+            return Code("torch.stack([parts])", parts=[build(part) for part in data.elts])
+        kinds.add(Kind.MIXED if isinstance(data, ast.Starred) else facts.value(data).kind)
+        return call_of(full, [Code("()"), data], options)
+
+    new = build(call.args[0])
+    if not kinds <= {*NUMBERS, Kind.UNKNOWN}:
+        return None
+    alike = len(kinds) == 1 or ((owner or "dtype" in options) and Kind.UNKNOWN not in kinds)
+    return fix(Replace(call, new), assuming=None if alike else "the elements have one type")

@@ -1,0 +1,57 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Traced
+from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.rules.control.logging import is_logging
+from traceready.rules.registry import Hit, rule
+from traceready.targets import EXPORT, FX, ONNX, TRACE
+
+_CASTS = ("builtins.int", "builtins.float")
+
+
+@rule(
+    "tensor-to-number",
+    on=ast.Call,
+    names={"item", "tolist", "int", "float"},
+    breaks={FX, EXPORT, ONNX},
+    silent={TRACE},
+    remedy="keep the value as a 0-dim tensor",
+)
+def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
+    """`.item()` takes a value out of the graph, so a trace keeps the example's."""
+    tensor = _tensor_read(call, facts)
+    if not tensor or facts.cast_of(facts.parent(call), *_CASTS):
+        return None
+    value = facts.value(tensor)
+    if value.traced is not Traced.INPUT or not _is_computed_with(call, facts):
+        return None
+    breaks = None if facts.calls(call, *_CASTS) else {TRACE, EXPORT, ONNX}
+    message = "this takes a value out of the graph, which keeps the example's"
+    return Hit(call, message, _kept(call, tensor, facts), breaks)
+
+
+def _tensor_read(call: ast.Call, facts: Facts) -> ast.expr | None:
+    inner = facts.cast_of(call, *_CASTS) or call
+    tensor = syntax.method_call(inner, "item", "tolist") or inner
+    return tensor if tensor is not call and facts.value(tensor).is_tensor else None
+
+
+def _is_computed_with(call: ast.Call, facts: Facts) -> bool:
+    """False for a value that is only logged or tested, since those have their own rules."""
+    for end in facts.uses.ends(call, facts.uses.carries_number):
+        statement = facts.function.statement(end)
+        test = getattr(statement, "test", None)
+        if not is_logging(statement, facts) and not (test and syntax.contains(test, end)):
+            return True
+    return False
+
+
+def _kept(call: ast.Call, tensor: ast.expr, facts: Facts) -> Fix | None:
+    if "tolist" in facts.text(call) or facts.calls(call, "builtins.float"):
+        return None
+    if not facts.uses.must_be_int(call, everywhere=True):
+        return None
+    new = Code("x.long()", x=tensor) if facts.calls(call, "builtins.int") else tensor
+    return fix(Replace(call, new), assuming="the tensor has no axes")
