@@ -5,6 +5,7 @@ build/speed. traceready keeps no cache, so every run does all the work.
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,7 +81,9 @@ def whole_package(scratch: Path, options: argparse.Namespace) -> Iterator[Row]:
     parse, check, two, fix = side_by_side(commands, options.repeats).values()
     torchfix = None
     if options.torchfix:  # Only its check, which its fix includes.
-        torchfix = side_by_side({"TorchFix": Command([tool(TORCHFIX), timm])}, 1)["TorchFix"].cpu
+        torchfix = side_by_side({"TorchFix": Command([tool(TORCHFIX), "--jobs", "1", timm])}, 1)[
+            "TorchFix"
+        ].cpu
     yield at_most("`check`, whole package", check.cpu, parse.cpu, 5, "`ast.parse`")
     yield faster("`check`, whole package", check.cpu, torchfix, 40, "TorchFix")
     peak = max(check.megabytes, two.megabytes)
@@ -156,6 +160,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    # pip compiled the other tools when it installed them, but not an editable install.
+    compileall.compile_dir(Path(find_spec("traceready").origin).parent, quiet=1)
     rows = []
     for group in options.only:
         with tempfile.TemporaryDirectory() as scratch:

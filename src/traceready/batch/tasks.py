@@ -94,10 +94,14 @@ def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
     except RecursionError:
         return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
     except Exception as error:  # One file's surprise must not cost the others their results.
-        crash = f"{type(error).__name__}: {error}"
-        return Result(
-            file, problem=f"{file.label}: was left as it is: traceready crashed ({crash})"
-        )
+        return Result(file, problem=f"{file.label}: traceready crashed on it ({_crash(error)})")
+
+
+def _crash(error: Exception) -> str:
+    from traceback import extract_tb
+
+    frame = extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
 
 
 def location(label: str, cell: int | None, *numbers: int | None) -> str:

@@ -3,8 +3,10 @@
 import argparse
 import sys
 
-from traceready.batch import fix_files, save
+from traceready.batch import Result, Task, fix_files, save
 from traceready.cli.linting import add_options, gather, reads_stdin, report
+from traceready.cli.model import add_model_options, add_timeout_option
+from traceready.errors import TracereadyError
 from traceready.report.diffs import print_diff
 from traceready.report.terminal import Printer, with_progress
 
@@ -14,11 +16,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--diff", action="store_true", help="print the changes and write nothing")
     add("--unsafe-fixes", action="store_true", help="also apply fixes that rest on an assumption")
     add_options(parser)
+    guided = parser.add_argument_group("let a run of the model decide the fixes, and verify them")
+    add_model_options(guided, "--model")
+    guided.add_argument(
+        "--static", action="store_true", help="also write the sizes seen, each behind an assert"
+    )
+    add_timeout_option(guided, 300)
 
 
 def run(options: argparse.Namespace) -> int:
+    if not options.model and (options.input or options.checkpoint or options.static):
+        raise TracereadyError("--input, --checkpoint and --static need --model")
+    if options.model and reads_stdin(options):
+        raise TracereadyError("--model runs files on disk, so it cannot fix standard input")
     tasks, problems = gather(options)
-    results = fix_files(tasks, jobs=options.jobs, progress=with_progress)
+    if not options.model:
+        results = fix_files(tasks, jobs=options.jobs, progress=with_progress)
+        return _finish(results, tasks, problems, options)
+    if problems or not tasks:
+        raise TracereadyError(problems[0] if problems else "found no Python file to fix")
+    from traceready.cli.fix_model import fix_with_model  # It imports torch.
+
+    results, passed = fix_with_model(options, tasks)
+    return _finish(results, tasks, problems, options) or int(not passed)
+
+
+def _finish(
+    results: list[Result], tasks: list[Task], problems: list[str], options: argparse.Namespace
+) -> int:
     out = Printer(sys.stdout)
     if options.diff:
         changes = [(one.file.label, one.old, one.new) for one in results if one.new is not None]

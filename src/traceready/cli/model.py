@@ -29,7 +29,7 @@ _KEYWORD = re.compile(r"(?P<name>[A-Za-z_]\w*)=(?P<value>.*)", re.DOTALL)
 _DEFAULT_LIMIT = 10
 
 
-def add_model_options(parser: argparse.ArgumentParser, flag: str = "model") -> None:
+def add_model_options(parser: "argparse._ActionsContainer", flag: str = "model") -> None:
     """Add MODEL, as an argument or under `flag` such as "--model", and the example's options."""
     parser.add_argument(flag, metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
@@ -41,6 +41,23 @@ def add_model_options(parser: argparse.ArgumentParser, flag: str = "model") -> N
         "such as True or '(4, 4)', or a .pt file; with NAME= in front, a keyword argument",
     )
     parser.add_argument("--checkpoint", metavar="FILE", help="a state_dict to load into the model")
+
+
+def add_timeout_option(parser: "argparse._ActionsContainer", default: int) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=default,
+        metavar="SECONDS",
+        help=f"the time allowed for each step (default: {default})",
+    )
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 1e6:
+            return float(text)
+    raise TracereadyError(f"--timeout must be from 0 to 1000000 seconds, got {text}")
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,20 @@
 
 import ast
 import io
+import linecache
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 from traceready.errors import TracereadyError
 
@@ -83,14 +87,43 @@ def _on_path(folders: list[Path]) -> Iterator[None]:
         sys.path[:] = before
 
 
+_drafts: dict[Path, str] = {}
+
+
+class _FreshLoader(SourceFileLoader):
+    """Uses no cached .pyc, which neither a draft nor an edit in the same second makes stale."""
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        text = _drafts.get(Path(self.path).resolve())
+        if text is not None:  # TorchScript and tracebacks read the source from this cache.
+            lines = io.StringIO(text, newline=None).readlines()
+            linecache.cache[self.path] = len(text), None, lines, self.path
+        source = Path(self.path).read_bytes() if text is None else text
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+
+class _DraftFinder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (f.find_spec(fullname, path, target) for f in others)), None)
+        if spec and spec.origin and Path(spec.origin).resolve() in _drafts:
+            spec.loader = _FreshLoader(fullname, spec.origin)
+        return spec
+
+
+def import_drafts(texts: Mapping[Path, str]) -> None:
+    """For the rest of this process, importing one of these files runs the text given for it."""
+    _drafts.update(texts)
+    sys.meta_path.insert(0, _DraftFinder())
+
+
 def _execute(name: str, file: Path) -> ModuleType:
     spec = spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
         raise TracereadyError(f"{file} is not a Python file")
     module = sys.modules[name] = module_from_spec(spec)
     try:
-        # Not from a cached .pyc, which an edit within the same second does not make stale.
-        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+        exec(_FreshLoader(name, str(file)).get_code(name), vars(module))
     except BaseException:
         del sys.modules[name]
         raise

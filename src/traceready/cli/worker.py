@@ -1,10 +1,11 @@
-"""Run the checks in another process, so that a capture that hangs or crashes ends as a verdict."""
+"""Run the user's code in another process, so that a hang or a crash ends as a verdict."""
 
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,29 +17,42 @@ from traceready.verification import Report, Result, Verdict, Verifier
 # Importing torch, building the model and finding inputs get at least this long.
 _LOADING_SECONDS = 300.0
 
+Work = Callable[[], Iterator[Any]]
+"""A generator function to run in a fresh process. It and what it yields must be picklable."""
 
-class _Lost(Exception):
+
+class Lost(Exception):
     """The worker gave no answer."""
 
 
+def run_apart(work: Work, timeout: float, progress: Callable[[str], None]) -> Any:
+    """Return the first thing that `work` yields which is not the name of a step. Raises Lost."""
+    with _Worker(work) as worker:
+        limit = max(timeout, _LOADING_SECONDS)
+        while isinstance(message := worker.receive(limit), str):
+            progress(message)
+            limit = timeout
+        return message
+
+
 def supervise(
-    build: Callable[[], Verifier], timeout: float, progress: Callable[[str, int, int], None]
+    build: Callable[[], Verifier], timeout: float, progress: Callable[[str], None]
 ) -> Report:
     """Run each check of `build()` within `timeout` seconds. `build` must be picklable."""
     results: dict[str, Result] = {}
-    report: Report
     while True:
-        with _Worker(build, set(results)) as worker:
+        with _Worker(partial(_checks, build, set(results))) as worker:
             try:
-                report, checks = worker.receive(max(timeout, _LOADING_SECONDS))
-            except _Lost as reason:
+                blank, checks = worker.receive(max(timeout, _LOADING_SECONDS))
+            except Lost as reason:
                 raise TracereadyError(f"loading and running the model {reason}") from None
             for name in (check for check in checks if check not in results):
-                progress(name, len(results), len(checks))
+                progress(f"[{len(results) + 1}/{len(checks)}] {name}")
                 if not _collect(worker, name, timeout, results):
                     break
         if len(results) == len(checks):
-            return replace(report, results=tuple(results.values()))
+            report: Report = replace(blank, results=tuple(results.values()))
+            return report
 
 
 def _collect(worker: "_Worker", name: str, timeout: float, results: dict[str, Result]) -> bool:
@@ -46,7 +60,7 @@ def _collect(worker: "_Worker", name: str, timeout: float, results: dict[str, Re
     try:
         while isinstance(message := worker.receive(timeout), Result):
             results[name] = message
-    except _Lost as reason:
+    except Lost as reason:
         if known := results.get(name):
             note = f"the search for the cause {reason}"
             results[name] = replace(known, notes=(*known.notes, note))
@@ -57,10 +71,10 @@ def _collect(worker: "_Worker", name: str, timeout: float, results: dict[str, Re
 
 
 class _Worker:
-    def __init__(self, build: Callable[[], Verifier], done: set[str]) -> None:
+    def __init__(self, work: Work) -> None:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         self._pipe, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(target=_work, args=(build, done, theirs))
+        self._process = context.Process(target=_work, args=(work, theirs))
         self._process.start()
         theirs.close()
 
@@ -74,31 +88,35 @@ class _Worker:
 
     def receive(self, timeout: float) -> Any:
         if not self._pipe.poll(timeout):
-            raise _Lost(f"timed out after {timeout:g} s")
+            raise Lost(f"timed out after {timeout:g} s")
         try:
             message = self._pipe.recv()
         except EOFError:
             self._process.join()
             code = self._process.exitcode or 0
             how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            raise _Lost(f"crashed the process ({how})") from None
+            raise Lost(f"crashed the process ({how})") from None
         if isinstance(message, TracereadyError):
             raise message
         return message
 
 
-def _work(build: Callable[[], Verifier], done: set[str], pipe: Connection) -> None:
+def _work(work: Work, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
     os.dup2(2, 1)  # Only the report goes to stdout.
     try:
-        verifier = build()
-        pipe.send((verifier.report(), verifier.checks))
-        for name in (check for check in verifier.checks if check not in done):
-            for result in verifier.check(name):
-                pipe.send(result)
-            pipe.send(_gpu_is_usable())
+        for message in work():
+            pipe.send(message)
     except TracereadyError as error:
         pipe.send(TracereadyError(str(error)))
+
+
+def _checks(build: Callable[[], Verifier], done: set[str]) -> Iterator[Any]:
+    verifier = build()
+    yield verifier.report(), verifier.checks
+    for name in (check for check in verifier.checks if check not in done):
+        yield from verifier.check(name)
+        yield _gpu_is_usable()
 
 
 def _gpu_is_usable() -> bool:

@@ -164,7 +164,11 @@ class _Filler(cst.CSTTransformer):
             return parse_expression(spelled) if spelled else updated_node
         if isinstance(hole, ast.stmt) or (isinstance(hole, Sequence) and not isinstance(hole, str)):
             return updated_node
-        return bracketed(self.renderer.expression(hole), *self.places[name].pop(0))
+        tree, (place, parent) = self.renderer.expression(hole), self.places[name].pop(0)
+        if isinstance(hole, ast.Tuple) and isinstance(parent, ast.Assign | ast.comprehension):
+            if isinstance(hole.ctx, ast.Store) and hole.col_offset == hole.elts[0].col_offset:
+                return tree.with_changes(lpar=[], rpar=[])
+        return bracketed(tree, place, parent)
 
     def _many(self, node: cst.BaseExpression) -> list[cst.BaseExpression] | None:
         hole = self.holes.get(node.value) if isinstance(node, cst.Name) else None

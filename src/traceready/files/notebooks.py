@@ -13,6 +13,7 @@ from traceready.source import CELL_MARK, MAX_BYTES, SourceError
 
 _CELL_START = re.compile(rf"^{re.escape(CELL_MARK)}\r?\n", re.MULTILINE)
 _BETWEEN = re.compile(r"[\s,:]*")
+_STRING_LINE = re.compile(r"(?:[^\\]|\\[^n])*+(?:\\n)?")
 _DECODER = json.JSONDecoder()
 
 
@@ -67,16 +68,22 @@ class Notebook:
 
     def _spelled_like(self, source: _Member, code: str) -> str:
         """JSON for `code` in the layout and the escapes of the value that it replaces."""
-        text = self._json
-        in_ascii = text[source.start : source.end].isascii()
-        if isinstance(source.value, str) or not source.value:
-            return json.dumps(code, ensure_ascii=in_ascii)
-        items = list(_members(text, source.start))
-        known = {item.value: text[item.start : item.end] for item in items}
-        opening, closing = text[source.start : items[0].start], text[items[-1].end : source.end]
-        comma = text[items[0].end : items[1].start] if items[1:] else f",{opening[1:]}"
-        lines = (known.get(one) or json.dumps(one, ensure_ascii=in_ascii) for one in lines_of(code))
-        return opening + comma.join(lines) + closing
+        text, raw = self._json, self._json[source.start : source.end]
+        if isinstance(source.value, str):
+            pieces = _STRING_LINE.findall(raw[1:-1])
+            opening, joint, closing = '"', "", '"'
+        else:
+            items = list(_members(text, source.start))
+            pieces = [text[item.start + 1 : item.end - 1] for item in items]
+            opening = text[source.start : items[0].start + 1]
+            joint = text[items[0].end - 1 : items[1].start + 1] if items[1:] else f'",{opening[1:]}'
+            closing = text[items[-1].end - 1 : source.end]
+        known, in_ascii = {json.loads(f'"{piece}"'): piece for piece in pieces}, raw.isascii()
+        lines = (
+            known.get(line) or json.dumps(line, ensure_ascii=in_ascii)[1:-1]
+            for line in lines_of(code)
+        )
+        return opening + joint.join(lines) + closing
 
 
 def _code_cells(notebook: Any) -> Iterator[_Cell]:

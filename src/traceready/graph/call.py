@@ -64,6 +64,11 @@ class Call:
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: leaf for name, leaf in self.leaves.items() if isinstance(leaf, torch.Tensor)}
 
+    @property
+    def device(self) -> torch.device:
+        """Where the first tensor is."""
+        return next((tensor.device for tensor in self.tensors.values()), torch.device("cpu"))
+
     def with_leaves(self, new: Mapping[str, Any]) -> Self:
         """The same call with the named leaves exchanged."""
 

@@ -21,7 +21,7 @@ from traceready.graph.private import is_traced, script_as_written, tracer_state_
 from traceready.graph.sandbox import quiet, seeded
 from traceready.graph.symbolic import symbolic_trace
 from traceready.graph.torchscript import script_arguments, trace
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE, parse_targets
+from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE, parse_targets
 
 CAPTURE_SEED = 0
 
@@ -67,7 +67,7 @@ class Captured:
 
     @property
     def device(self) -> torch.device:
-        return next((t.device for t in self.example.tensors.values()), torch.device("cpu"))
+        return self.example.device
 
     def arguments(self, call: Call) -> Call:
         """The call as the graph itself takes it."""
@@ -108,16 +108,21 @@ def unavailable(target: str) -> str | None:
     return None
 
 
+def require_target(target: str) -> None:
+    """Raise unless `target` is one target that can be used here."""
+    if not isinstance(target, str) or parse_targets(target) != (target,):
+        raise TracereadyError(f"capture takes one of {', '.join(ALL_TARGETS)}, got {target!r}")
+    if reason := unavailable(target):
+        raise TracereadyError(f"cannot capture for {target}: {reason}")
+
+
 def capture(model: nn.Module, target: str, call: Call, axes: Axes | None = None) -> Captured:
     """Capture a copy of `model`, in its present mode and on its present device.
 
     `axes` stay dynamic under export and ONNX; the other targets fix no size by design.
     Raises CaptureError if the tracer fails.
     """
-    if parse_targets(target) != (target,):
-        raise TracereadyError(f"capture takes one target, got {target!r}")
-    if reason := unavailable(target):
-        raise TracereadyError(f"cannot capture for {target}: {reason}")
+    require_target(target)
     dims = as_dims(axes or {}, call)
     subject = copy_model(model)
     locator = Locator(subject)

@@ -1,8 +1,8 @@
 """What to verify, and how thoroughly."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
 
 import torch
 
@@ -46,6 +46,13 @@ class Options:
     locate: bool = True
     """Search for the line at which a graph goes wrong."""
     seed: int = 0
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        known = [option.name for option in fields(cls)]
+        if unknown := [name for name in keywords if name not in known]:
+            raise TracereadyError(f"unknown option {unknown[0]!r}: choose from {', '.join(known)}")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         if self.weights not in ("both", "own", "perturbed"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,11 +40,8 @@ def verify(
         candidate, args, kwargs = None, candidate, kwargs if args is None else args
     if args is None and kwargs is None:
         raise TracereadyError("verify needs example arguments, as in verify(model, (x,))")
-    known = [option.name for option in fields(Options)]
-    if unknown := [name for name in options if name not in known]:
-        raise TracereadyError(f"unknown option {unknown[0]!r}: choose from {', '.join(known)}")
     example = Call.of(original, () if args is None else args, kwargs)
-    verifier = Verifier(original, candidate, example, Options(**options))
+    verifier = Verifier(original, candidate, example, Options.of(options))
     return verifier.report(*(list(verifier.check(name))[-1] for name in verifier.checks))
 
 
@@ -85,6 +82,17 @@ class Verifier:
             () if self.options.targets is None else self._targets,
         )
 
+    def report_on(self, graph: Captured) -> Report:
+        """Judge one graph. The inputs and the original's results serve each graph in turn."""
+        before, self.setting.graph = self.setting.graph, graph
+        try:
+            return self.report(list(self.check(graph.target))[-1])
+        finally:
+            self.setting.graph = before
+
+    def report_failure(self, error: CaptureError) -> Report:
+        return self.report(with_rules(_failure(error)))
+
     def check(self, name: str) -> Iterator[Result]:
         """Yield the verdict as soon as it is known, and then again with what explains it."""
         with self._sandbox():
@@ -111,9 +119,7 @@ class Verifier:
             else:
                 graph = self._replay_graphs(tally)
         except CaptureError as error:
-            where = error.location
-            clues = (Clue("capture stops here", where, where.module),) if where else ()
-            return Result(name, Verdict.FAILS, error.reason, clues=clues), None, None
+            return _failure(error), None, None
         result = tally.result()
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
         if suspect and (drift := self.setting.unrepeatable):
@@ -200,6 +206,12 @@ class Verifier:
             set_mode(graph.module, other.training)
             remark = f", after a capture in {'train' if trial.training else 'eval'} mode"
             tally.replay(other, graph, graph.module, remark)
+
+
+def _failure(error: CaptureError) -> Result:
+    where = error.location
+    clues = (Clue("capture stops here", where, where.module),) if where else ()
+    return Result(error.target, Verdict.FAILS, error.reason, clues=clues)
 
 
 def _has_weights(module: nn.Module, trial: Trial) -> bool:

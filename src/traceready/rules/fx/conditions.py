@@ -82,7 +82,7 @@ def _comparisons(test: ast.Compare, facts: Facts) -> list[Hole] | None:
     return [Code(f"a {_SYMBOLS[type(op)]} b", a=a, b=b) for op, (a, b) in pairs]
 
 
-def expecting(test: ast.expr, outcome: bool, message: str, facts: Facts) -> list[Edit] | None:
+def expecting(test: ast.expr, outcome: bool, message: str | None, facts: Facts) -> list[Edit] | None:
     """Edits after which FX takes `outcome`, and records a check for it where it can."""
     if not needs_value(test, facts) and not asks_for_tensor(test, facts):
         return []
@@ -94,13 +94,14 @@ def expecting(test: ast.expr, outcome: bool, message: str, facts: Facts) -> list
         if None not in parts and (all_needed or not any(parts[:-1])):
             return [edit for part in parts for edit in part or ()]
         return skipping(test, outcome, facts)
-    holes: dict[str, Hole] = {"outcome": str(outcome), "message": Quoted(message)}
+    text = message or ("" if outcome else "not expected: ") + one_line(test, facts)
+    holes: dict[str, Hole] = {"outcome": str(outcome), "message": Quoted(text)}
     if facts.value(test).is_tensor:
         return [Replace(test, Code("_expect_tensor(test, outcome, message)", test=test, **holes))]
-    parts_ = checks(test, facts)
-    if not parts_ or (len(parts_) > 1 and not outcome):
+    bools = checks(test, facts)
+    if not bools or (len(bools) > 1 and not outcome):
         return skipping(test, outcome, facts)
-    calls = [Code("_expect(test, outcome, message)", test=part, **holes) for part in parts_]
+    calls = [Code("_expect(test, outcome, message)", test=part, **holes) for part in bools]
     return [Replace(test, Code("test", test=chain("and", calls)))]
 
 
@@ -126,6 +127,5 @@ def traced_name(node: ast.AST, facts: Facts) -> ast.expr | None:
     return next((n for n in own if facts.stores(n) and facts.value(n).is_proxy), None)
 
 
-def plain_message(node: ast.AST | None, test: ast.expr, facts: Facts) -> str:
-    """A message that needs no evaluating: the given one if it is a literal, or else the test."""
-    return syntax.string(node) or " ".join(facts.text(test).split()).replace("\\ ", "")
+def one_line(test: ast.expr, facts: Facts) -> str:
+    return " ".join(facts.text(test).replace("\\\n", " ").split())

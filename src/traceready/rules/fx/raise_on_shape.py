@@ -26,9 +26,7 @@ def raise_on_shape(branch: ast.If, facts: Facts) -> Hit | None:
     if isinstance(failure, ast.Raise | ast.Assert):
         error = failure.exc if isinstance(failure, ast.Raise) else None
         text = syntax.string(error.args[0]) if isinstance(error, ast.Call) and error.args else None
-        wanted = "expected" if outcome else "did not expect"
-        message = text or f"{wanted} {conditions.plain_message(None, test, facts)}"
-        edits = conditions.expecting(test, outcome, message, facts)
+        edits = conditions.expecting(test, outcome, text, facts)
     else:
         edits = conditions.skipping(test, outcome, facts)
     doubt = "the handler is not meant to catch this" if facts.is_in_try(branch) else None

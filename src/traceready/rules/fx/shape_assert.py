@@ -22,8 +22,7 @@ def shape_assert(statement: ast.Assert, facts: Facts) -> Hit | None:
         return None
     change = _recorded(statement, facts)
     if not change:
-        message = conditions.plain_message(statement.msg, test, facts)
-        edits = conditions.expecting(test, True, message, facts)
+        edits = conditions.expecting(test, True, syntax.string(statement.msg), facts)
         change = fix(*edits) if edits else None
     if change and facts.is_in_try(statement):
         change = fix(*change.edits, assuming="the handler is not meant to catch this failure")
@@ -48,7 +47,7 @@ def _recorded(statement: ast.Assert, facts: Facts) -> Fix | None:
         parts = conditions.checks(term, facts)
         if not parts:
             return None
-        text: Hole = message or Quoted(conditions.plain_message(None, term, facts))
+        text: Hole = message or Quoted(conditions.one_line(term, facts))
         new += (Code("torch._assert(part, text)", part=part, text=text) for part in parts)
     return fix(Replace(statement, new))
 

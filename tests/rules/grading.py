@@ -1,0 +1,72 @@
+"""Runs source code, and grades its captures with stock torch against the original in eager."""
+
+import importlib.util
+import itertools
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from capture_grading import Reference, copied, outputs, reseed
+
+TARGETS = ("fx", "trace", "script", "export", "onnx")
+RANK = {"wrong": 0, "fails": 1, "static": 2, "ok": 3}
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="traceready-tests-")
+_NUMBERS = itertools.count()
+
+
+def load(source):
+    """Import source code from a file, since TorchScript reads it back."""
+    path = Path(_FOLDER.name, f"example_{next(_NUMBERS)}.py")
+    path.write_text(source, encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def reference(build, inputs):
+    reseed()
+    model = build().eval()
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    return Reference(weights, inputs, [outputs(model, arguments) for arguments in inputs])
+
+
+def verdict(original, build, check):
+    """How a model that loads the original's weights does in one check."""
+    model = original.restored(build)
+    if check not in _OTHER_CHECKS:
+        return original.grade(model, check).verdict
+    try:
+        return _OTHER_CHECKS[check](model, original)
+    except RuntimeError:
+        return "fails"
+
+
+def _on_meta(model, original):
+    """The meta device stands in for a GPU: it too refuses to mix with the CPU."""
+    with torch.no_grad():
+        model.to("meta")(*(tensor.to("meta") for tensor in original.inputs[0]))
+    return "ok"
+
+
+def _traced_then_moved(model, original):
+    return _on_meta(torch.jit.trace(model, copied(original.inputs[0])), original)
+
+
+def _constants(model, original):
+    program = torch.export.export(model, copied(original.inputs[0]))
+    return "fails" if program.graph_signature.lifted_tensor_constants else "ok"
+
+
+def _mode(model, original):
+    return original.replay(torch.fx.symbolic_trace(model.train()).eval(), 1e-6).verdict
+
+
+_OTHER_CHECKS = {
+    "moved": _on_meta,
+    "moved trace": _traced_then_moved,
+    "constants": _constants,
+    "mode": _mode,
+}
