@@ -28,8 +28,14 @@ class Page:
         return self._code("After")
 
     @property
+    def command(self):
+        """The command that gives the fix shown."""
+        found = re.search(r"^With `(traceready fix.*)`:$", self.text, re.M)
+        return found[1] if found else ""
+
+    @property
     def unsafe(self):
-        return "--unsafe-fixes" in self.text
+        return "--unsafe-fixes" in self.command
 
     @property
     def inputs(self):

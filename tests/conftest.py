@@ -1,0 +1,49 @@
+"""Published models, fixed once for all the tests that need them."""
+
+import importlib
+import importlib.util
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def _fixed_copy(package, folder, *parts):
+    """Copy an installed package into `folder`, and run a default fix on `parts` of it, or all."""
+    home = Path(importlib.util.find_spec(package).origin).parent
+    copy = shutil.copytree(home, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    paths = [str(copy / part) for part in parts] or [str(copy)]
+    command = [sys.executable, "-m", "traceready", "fix", *paths]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 1), done.stderr
+    return folder
+
+
+def _imported_beside(package, folder, module):
+    """Import a module of the copy under another package name, so that the original stays."""
+    name = f"fixed_{package}"
+    spec = importlib.util.spec_from_file_location(name, folder / package / "__init__.py")
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+    return tuple(importlib.import_module(f"{root}.{module}") for root in (package, name))
+
+
+@pytest.fixture(scope="session")
+def fixed_timm(tmp_path_factory):
+    """A folder that holds a fixed copy of timm."""
+    return _fixed_copy("timm", tmp_path_factory.mktemp("fixed"))
+
+
+@pytest.fixture(scope="session")
+def swin_modules(fixed_timm):
+    """timm's `swin_transformer` module: the original, and the fixed one."""
+    return _imported_beside("timm", fixed_timm, "models.swin_transformer")
+
+
+@pytest.fixture(scope="session")
+def swinir_modules(tmp_path_factory):
+    """spandrel's SwinIR package: the original, and the fixed one."""
+    folder = _fixed_copy("spandrel", tmp_path_factory.mktemp("fixed"), "architectures/SwinIR")
+    return _imported_beside("spandrel", folder, "architectures.SwinIR")

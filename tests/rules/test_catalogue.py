@@ -1,0 +1,83 @@
+"""Each page of `rewrites/` says what really happens."""
+
+import pytest
+import torch
+from catalogue import FOLDER, pages
+from grading import RANK, load, reference, verdict
+
+import traceready
+from traceready.rules import all_rules
+from traceready.targets import DEFAULT_TARGETS
+
+PAGES = pages()
+FIXED = [page for page in PAGES if page.after]
+
+
+def by_rule(chosen):
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.rule)
+
+
+def rewritten(page, source):
+    targets = "all" if "--target all" in page.command else DEFAULT_TARGETS
+    return traceready.rewrite(source, targets=targets, unsafe_fixes=page.unsafe)
+
+
+def test_each_rule_has_a_page_and_each_page_a_rule():
+    assert [page.rule for page in PAGES] == sorted(all_rules())
+
+
+def test_the_index_lists_each_page():
+    index = (FOLDER / "README.md").read_text(encoding="utf-8")
+    assert [page.rule for page in PAGES if f"({page.rule}.md)" not in index] == []
+
+
+@by_rule(PAGES)
+def test_the_page_has_its_parts(page):
+    assert page.text.startswith(f"# {page.rule}\n")
+    assert "\n## When the fix is safe\n" in page.text
+    assert "\n## What it leaves alone\n" in page.text
+
+
+@by_rule(PAGES)
+def test_the_rule_finds_its_example(page):
+    findings = traceready.rewrite(page.before, targets="all").findings
+    assert page.rule in {finding.rule for finding in findings}
+
+
+@by_rule(FIXED)
+def test_the_fix_is_the_one_shown_and_a_second_changes_nothing(page):
+    assert rewritten(page, page.before).code == page.after
+    again = rewritten(page, page.after)
+    assert again.code == page.after
+    assert page.rule not in {finding.rule for finding in again.findings}
+
+
+@by_rule([page for page in PAGES if not page.after])
+def test_a_page_without_a_fix_has_none(page):
+    assert traceready.rewrite(page.before, targets="all", unsafe_fixes=True).code == page.before
+
+
+@by_rule(FIXED)
+def test_eager_results_are_equal_at_two_shapes(page):
+    original = reference(load(page.before).Model, page.inputs)
+    assert len({tuple(arguments[0].shape) for arguments in page.inputs}) == 2
+    model = original.restored(load(page.after).Model)
+    assert original.replay(model, 1e-6 if page.unsafe else 0).verdict == "ok"
+
+
+@by_rule(FIXED)
+def test_something_gets_better_and_nothing_worse(page):
+    before, after = page.verdicts("Before"), page.verdicts("After")
+    assert any(before[check] != "ok" and after[check] == "ok" for check in before)
+    assert all(RANK[after[check]] >= RANK[before[check]] for check in before)
+
+
+@by_rule(PAGES)
+def test_the_table_holds_the_real_verdicts(page):
+    torch.manual_seed(0)
+    rows = {"Before": page.before, "After": page.after}
+    original = reference(load(page.before).Model, page.inputs)
+    for row, source in rows.items():
+        if source:
+            build, claimed = load(source).Model, page.verdicts(row)
+            assert {check: verdict(original, build, check) for check in claimed} == claimed, row
