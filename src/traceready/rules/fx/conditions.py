@@ -82,7 +82,9 @@ def _comparisons(test: ast.Compare, facts: Facts) -> list[Hole] | None:
     return [Code(f"a {_SYMBOLS[type(op)]} b", a=a, b=b) for op, (a, b) in pairs]
 
 
-def expecting(test: ast.expr, outcome: bool, message: str | None, facts: Facts) -> list[Edit] | None:
+def expecting(
+    test: ast.expr, outcome: bool, message: str | None, facts: Facts
+) -> list[Edit] | None:
     """Edits after which FX takes `outcome`, and records a check for it where it can."""
     if not needs_value(test, facts) and not asks_for_tensor(test, facts):
         return []

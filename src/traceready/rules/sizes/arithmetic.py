@@ -8,6 +8,7 @@ from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, Kind, Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
+from traceready.editing.namespace import is_helper
 from traceready.targets import FX
 
 _FLOAT_CASTS = ("builtins.float",)
@@ -136,6 +137,8 @@ def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
             return "a layer's constructor"
         if call and depth < 2 and (passed := facts.passed_as(end, call)):
             callee, parameter = passed
+            if is_helper(callee.function.name):
+                continue
             reads = callee.definitions.readers(parameter)
             if found := next(filter(None, (python_use(r, callee, depth + 1) for r in reads)), None):
                 return found
