@@ -38,7 +38,7 @@ class Base(nn.Module):
 WAYS = {
     "inherited": "class Model(Base):\n    pass",
     "super": "class Model(Base):\n    def forward(self, x):\n        return super().forward(x) + 1",
-    "named base": "class Model(Base):\n    def forward(self, x):\n        return Base.forward(self, x)",
+    "named base": "class Model(Base):\n    def forward(self, x): return Base.forward(self, x)",
     "helper": "class Model(nn.Module):\n    def forward(self, x):\n        return halves(x)",
     "stored function": """
 class Model(nn.Module):
