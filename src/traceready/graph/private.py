@@ -151,15 +151,16 @@ def is_fx_wrapped(namespace: dict[str, Any], name: str) -> bool:
 def outside_tracers() -> Iterator[None]:
     """Let code run eagerly in the middle of an FX trace or a `jit.trace`."""
     symbolic = torch.fx._symbolic_trace
-    state, flag = torch._C._get_tracing_state(), symbolic.is_fx_symbolic_tracing()
-    torch._C._set_tracing_state(None)
+    core: Any = torch._C
+    state, flag = core._get_tracing_state(), symbolic.is_fx_symbolic_tracing()
+    core._set_tracing_state(None)
     try:
         with symbolic._maybe_revert_all_patches(), tracer_state_restored():
             symbolic._set_is_fx_tracing(False)
             yield
     finally:
         symbolic._set_is_fx_tracing(flag)
-        torch._C._set_tracing_state(state)
+        core._set_tracing_state(state)
 
 
 def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:

@@ -108,7 +108,8 @@ class _Forward:
         if instance is None:
             return self.entry.for_fx(self.function) if is_fx_tracing() else self.function
         method = MethodType(self.function, instance)
-        return self.entry.for_trace(method) if torch.jit.is_tracing() else method
+        is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        return self.entry.for_trace(method) if is_tracing else method
 
 
 def _modes(model: nn.Module) -> tuple[bool, ...]:

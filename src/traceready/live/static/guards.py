@@ -89,7 +89,7 @@ class Guards(TorchFunctionMode):
             if name in ("shape", "size") and isinstance(result, torch.Size):
                 self._shapes[id(result)] = result, args[0]
             return result
-        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+        with warnings.catch_warnings(action="ignore"):
             result = func(*args, **(kwargs or {}))
             is_test = name != "dtype" or _compares(caller)
             if is_test and (place := self._locator.here()[0]):

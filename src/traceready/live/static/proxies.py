@@ -69,7 +69,7 @@ class KnownProxy(fx.Proxy):
         return self.recording.call(round, self, *digits)
 
     def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.recording.call(operator.setitem, self, index, value)

@@ -19,7 +19,10 @@ from traceready.live.static.context import Context
 from traceready.live.static.evaluation import UNKNOWN, Evaluation, is_plain, overridden
 from traceready.live.static.proxies import KnownProxy
 
-_SUBSCRIPTS = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
+_SUBSCRIPTS: dict[str, Callable[..., Any]] = {
+    "__getitem__": operator.getitem,
+    "__setitem__": operator.setitem,
+}
 _SYMBOLS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
@@ -116,7 +119,7 @@ class Recording(TorchFunctionMode):
         value = self._plain(proxy)
         if not isinstance(value, int | float):
             return bool(self.freeze(proxy))
-        test = proxy if isinstance(value, bool) else proxy != 0
+        test = proxy if isinstance(value, bool) else self.call(operator.ne, proxy, 0)
         self.guard(test if value else self.call(operator.not_, test), f"a test is {bool(value)}")
         return bool(value)
 
