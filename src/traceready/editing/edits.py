@@ -108,7 +108,7 @@ class Fix:
     assumption: str | None = None
     """What the analysis could not prove. A fix without one is safe."""
     claims: Sequence[str] = ()
-    """New names. Of the fixes that want the same one, the later ones wait a round."""
+    """Such as new names. Of the fixes that want the same one, the later ones wait a round."""
 
 
 def fix(*edits: Edit, assuming: str | None = None, claims: Sequence[str] = ()) -> Fix:

@@ -7,6 +7,7 @@ from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Hole, Replace, call_of, chain, fix, tuple_of
 from traceready.rules.registry import Hit, rule
+from traceready.rules.sizes.size_list import list_claim
 from traceready.targets import FX, SCRIPT
 
 _SIZED = torch_words.SIZED_METHODS | torch_words.SIZED_FACTORIES | {"permute"}
@@ -39,7 +40,8 @@ def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
         if not alike or syntax.unpacks_keywords(holder):
             return Hit(holder, _MESSAGE, None, breaks)
         new = call_of(holder.func, [_joined(parts, Kind.LIST in kinds)], syntax.keywords(holder))
-        return Hit(holder, _MESSAGE, fix(Replace(holder, new)), breaks)
+        claims = list_claim(facts) if Kind.LIST in kinds and len(parts) > 1 else ()
+        return Hit(holder, _MESSAGE, fix(Replace(holder, new), claims=claims), breaks)
     if not isinstance(holder, syntax.Display) or Kind.SHAPE not in kinds:
         return None
     is_shape = alike and _serves_as_shape(holder, facts)
@@ -98,4 +100,5 @@ def _unpacking(star: ast.Starred, facts: Facts) -> Hit | None:
         for n, at in zip(names, indices, strict=True)
     ]
     doubt = "the tensor has enough axes" if before and after else None
-    return Hit(statement, _MESSAGE, fix(Replace(statement, new), assuming=doubt))
+    change = fix(Replace(statement, new), assuming=doubt, claims=list_claim(facts))
+    return Hit(statement, _MESSAGE, change)

@@ -31,11 +31,16 @@ def size_list(node: ast.Call | ast.ListComp, facts: Facts) -> Hit | None:
     if value.kind is not Kind.SHAPE or not value.traced:
         return None
     edits = _as_shape(node, facts)
-    change = None if edits is None else fix(Replace(node, shape), *edits)
+    change = None if edits is None else fix(Replace(node, shape), *edits, claims=list_claim(facts))
     if shape is inner:
         return Hit(node, "FX cannot loop over a shape to copy it", change, {FX})
     message = "`int()` freezes each of these sizes"
     return Hit(node, message, change, arithmetic.suffering(value.traced))
+
+
+def list_claim(facts: Facts) -> list[str]:
+    """Keeps a fix that turns a list into a shape out of the round of one that relies on a list."""
+    return [f"{facts.function.key}: lists"]
 
 
 def _cast_shape(node: ast.expr, facts: Facts) -> ast.expr | None:

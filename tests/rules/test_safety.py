@@ -1,0 +1,78 @@
+"""Where a rule draws the line between a safe fix, an unsafe one and none."""
+
+import textwrap
+
+import pytest
+import torch
+from grading import RANK, load, reference, verdict
+
+from traceready import rewrite
+
+TEMPLATE = """\
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class Model(nn.Module):
+    def __init__(self, ratio=2, act=None):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.ratio = ratio
+{setup}
+
+    def forward(self, x):
+{body}
+"""
+
+# The rule, the level of its fix, the constructor's lines and those of `forward`.
+EXAMPLES = [
+    ("shape-int-cast", "safe", "", "return x[: int(x.size(0) / 2)]"),
+    ("shape-int-cast", "safe", "", "return x * int(np.ceil(x.size(0) / 5))"),
+    ("shape-int-cast", "safe", "", "return x * int((1 - x.size(0)) / 2)"),
+    ("shape-int-cast", "safe", "", "return x * int(x.size(0) / self.ratio)"),
+    ("shape-int-cast", "unsafe", "", "return x * int(x.size(0) * 0.7)"),
+    ("shape-int-cast", "unsafe", "", "return x * {2: 1}.get(int(x.size(0)), 3)"),
+    ("shape-float-cast", "safe", "", "return x / float(x.size(0))"),
+    ("len-of-tensor", "safe", "", "return x * len(x.shape)"),
+    ("math-of-size", None, "", "return x * math.log(x.size(0))"),
+    ("min-max-of-sizes", "safe", "", "return x * max(x.size(0), 3, x.size(1))"),
+    ("min-max-of-sizes", "unsafe", "", "return x * min(x.size(0), self.ratio)"),
+    ("tensor-attribute", "safe", "self.eye = torch.eye(4)", "return x @ self.eye"),
+    ("tensor-attribute", "unsafe", "self.t = torch.arange(4).exp()", "return x * self.t"),
+    ("tensor-attribute", "unsafe", "self.t = torch.ones(4)", "self.t = x[0]\nreturn x * self.t"),
+    ("tensor-attribute", None, "self.t = torch.ones(4, requires_grad=True)", "return x * self.t"),
+    ("tensor-constant", "safe", "", "return self.fc(x) + torch.tensor(0.5)"),
+    ("tensor-constant", "safe", "", "return x[:, torch.tensor([3, 1])]"),
+    ("shape-assert", "safe", "", "assert x.dim() == 2 and x.size(1) in (4, 8)\nreturn x"),
+    ("shape-assert", "safe", "", "assert x.size(1) == 4, 'got %d' % x.size(1)\nreturn x"),
+    ("shape-assert", "safe", "", "assert isinstance(x, torch.Tensor)\nreturn x"),
+    ("raise-on-shape", "safe", "", "if x.size(1) % 2:\n    raise ValueError('odd')\nreturn x"),
+    ("starred-sizes", "safe", "", "*rest, c = x.shape\nreturn x.reshape(*rest, 2, c // 2)"),
+    ("size-list", "safe", "", "sizes = list(x.shape)\nreturn x.reshape(*sizes, 1)"),
+    ("slice-assignment", "safe", "", "y = self.fc(x)\ny[:, 0] += 1\nreturn y"),
+    ("slice-assignment", "safe", "", "y = self.fc(x)\ny[y < 0] = 0\nreturn y"),
+    ("layer-in-forward", None, "", "return nn.LayerNorm(4)(x)"),
+    ("tensor-branch", None, "", "return x.log() if x.min() > 0 else x"),
+]
+
+
+@pytest.mark.parametrize(("rule", "level", "setup", "body"), EXAMPLES)
+def test_the_level_of_a_fix_and_that_it_does_no_harm(rule, level, setup, body):
+    parts = {"setup": setup, "body": body}
+    source = TEMPLATE.format(**{key: textwrap.indent(text, " " * 8) for key, text in parts.items()})
+    result = rewrite(source, targets="all")
+    assert [finding.fix for finding in result.findings if finding.rule == rule][:1] == [level]
+    assert (rule in {finding.rule for finding in result.remaining}) == (level != "safe")
+    generator = torch.Generator().manual_seed(0)
+    inputs = [(torch.randn(batch, 4, generator=generator),) for batch in (2, 16)]
+    before, after = load(source).Model, load(result.code).Model
+    original = reference(before, inputs)
+    assert original.replay(original.restored(after), 0).verdict == "ok"
+    for target in ("fx", "trace", "script", "export"):
+        old, new = (verdict(original, build, target) for build in (before, after))
+        assert RANK[new] >= RANK[old], target
+        assert new == "ok" or level != "safe" or target not in ("fx", "trace"), target
