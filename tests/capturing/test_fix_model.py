@@ -20,7 +20,8 @@ class Net(torch.nn.Module):
         self.post = getattr(torch, "abs")
 
     def forward(self, x):
-        x = x.reshape(len(self.post(x)), self.groups, int(x.shape[1] / self.groups))
+        y = self.post(x)
+        x = x.reshape(len(y), self.groups, int(x.shape[1] / self.groups))
         return halve(x)
 
 
@@ -50,13 +51,13 @@ def shop(tmp_path, monkeypatch):
 
 
 def test_it_writes_what_the_run_confirms_and_nothing_else(shop, capfd):
-    assert "len(self.post(x))" in rewrite(NET, unsafe_fixes=True).code
+    assert "len(y)" in rewrite(NET, unsafe_fixes=True).code
     assert main(COMMAND) == 1  # The class that did not run is left to report.
     output = capfd.readouterr()
     assert "Verified in a fresh process: the fixes that the run confirms" in output.err
     assert "int(x.shape[0] / 2)" in output.out
     code = (shop / "net.py").read_text()
-    assert "x.reshape(self.post(x).shape[0], self.groups, x.shape[1] // self.groups)" in code
+    assert "x.reshape(y.shape[0], self.groups, x.shape[1] // self.groups)" in code
     assert code.endswith(NET[NET.index("class Unused") :])
     traced, x = torch.jit.trace(load_model(COMMAND[3]), torch.ones(2, 8)), torch.randn(3, 12)
     assert torch.equal(traced(x), (x[:, :6] + x[:, 6:]) / 2)
@@ -74,7 +75,7 @@ def test_static_values(shop):
 
 def test_diff_writes_nothing(shop, capfd):
     assert main([*COMMAND, "--diff"]) == 1
-    assert "+        x = x.reshape(self.post(x).shape[0]" in capfd.readouterr().out
+    assert "+        x = x.reshape(y.shape[0]" in capfd.readouterr().out
     assert (shop / "net.py").read_text() == NET
 
 
@@ -96,7 +97,7 @@ def test_fixes_that_change_the_model_on_disk_are_not_written(shop, capfd):
         (["-", "--model", "shop/net.py:Net(2)"], "cannot fix standard input"),
         (["absent", "--model", "shop/net.py:Net(2)", "--input", "2x8"], "absent"),
         (["shop", "--model", "absent.py:Net", "--input", "2x8"], "no such file"),
-        (["shop", "--model", "shop/net.py:Net(2)", "--input", "2x7"], "net.py:13"),
+        (["shop", "--model", "shop/net.py:Net(2)", "--input", "2x7"], "net.py:14"),
         (["shop/__init__.py", *COMMAND[2:]], "runs none of the files"),
     ],
 )

@@ -71,7 +71,8 @@ class Model(nn.Module):
         ("x.tanh()", "changes the result"),
         ("x.no_such_method()", "raise"),
         ("x.sigmoid()[:2]", "changes the result"),
-        ("torch.from_numpy(x.sigmoid().numpy())", "breaks"),
+        ("x.sigmoid().detach()", "training"),
+        ("x.sigmoid() * bool(x.sum() < 1e9)", "breaks"),
     ],
 )
 def test_a_faulty_rule_is_dropped_and_the_others_stay(monkeypatch, template, reason):

@@ -125,7 +125,7 @@ def test_fixed_code_is_reached(way):
     model, names = module.Model().eval(), dict(vars(module))
     assert torch.jit.trace(model, X)(OTHER).shape != model(OTHER).shape
     assert_dynamic(model, prepare(model, (X,)))
-    assert vars(module) == names
+    assert {k: v for k, v in vars(module).items() if k != "__warningregistry__"} == names
     for untouched in (model, module.Model()):
         assert torch.jit.trace(untouched, X)(OTHER).shape != model(OTHER).shape
 

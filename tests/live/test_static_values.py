@@ -66,6 +66,16 @@ def test_a_value_that_depends_on_contents_is_never_frozen():
     torch.testing.assert_close(torch.jit.script(ready)(x * 100), model(x * 100))
 
 
+def test_what_forward_keeps_on_the_module_does_not_stay_a_proxy():
+    body = "self.mean = self.mean.type_as(x)\nself.seen.append(x)\nself.last = x\n"
+    model, x = model_of(body + "return x - self.mean if x.dim() == 2 else x"), torch.randn(2, 3)
+    model.mean, model.seen = torch.ones(3), []
+    ready = prepare(model, (x,))
+    torch.testing.assert_close(fx.symbolic_trace(ready)(x), x - 1)
+    assert ready.seen == [] and not hasattr(ready, "last")
+    torch.testing.assert_close(ready(x), x - 1)
+
+
 def test_a_capture_leaves_no_name_behind():
     model, x = model_of("return x * len(x.shape) if x.dim() else x"), torch.ones(2, 3)
     names, is_tensor = dict(model.forward.__globals__), torch.is_tensor

@@ -49,7 +49,8 @@ def test_the_fix_is_the_one_shown_and_a_second_changes_nothing(page):
     assert rewritten(page, page.before).code == page.after
     again = rewritten(page, page.after)
     assert again.code == page.after
-    assert page.rule not in {finding.rule for finding in again.findings}
+    left = {target for f in again.findings if f.rule == page.rule for target in f.targets}
+    assert left.isdisjoint(t for t, outcome in page.verdicts("After").items() if outcome == "ok")
 
 
 @by_rule([page for page in PAGES if not page.after])

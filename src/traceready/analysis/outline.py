@@ -42,5 +42,6 @@ def _callers(text: str, name: str) -> Iterator[tuple[str, str]]:
             if found := _DEFINITION.findall("\n" + text[max(top, 0) : at]):
                 is_class = text.startswith("\nclass ", max(top, 0)) or text.startswith("class ")
                 level = found[1][0] if is_class and len(found) > 1 else ""
-                yield found[0][1], [caller for indent, caller in found if indent == level][-1]
+                callers = [caller for indent, caller in found if indent == level]
+                yield found[0][1], (callers or [found[-1][1]])[-1]  # Or it is under `try` or `if`.
         at = text.find(f"{name}(", at + 1)

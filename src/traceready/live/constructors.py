@@ -56,10 +56,10 @@ def carry_out(
     local = _kept_variables(constructor, module)
     if assignment.replaces is None:
         with torch.device("cpu"):
-            value = _beside(module, evaluate(assignment.value, **local))
+            value = _beside(module, evaluate(assignment.value, local=local))
     elif name in vars(module):
         expression = _Reusing(assignment.replaces).visit(copy.deepcopy(assignment.value))
-        value = evaluate(expression, **local, **{_HELD: vars(module)[name]})
+        value = evaluate(expression, local=local | {_HELD: vars(module)[name]})
     else:
         return
     if assignment.is_buffer and not isinstance(value, torch.Tensor | None):

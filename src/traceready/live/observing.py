@@ -81,6 +81,8 @@ class _Watcher:
         code = frame.f_code
         if not code.co_flags & inspect.CO_OPTIMIZED or not _is_model_code(frame):
             return None
+        if id(code) not in self.seen and _serves_an_import(frame):
+            return None
         seen = self.of(code, frame.f_globals)
         for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
             if name in frame.f_locals:
@@ -110,6 +112,15 @@ def _is_model_code(frame: FrameType) -> bool:
     if path == "<string>":  # From `exec` or `python -c`, unless a library generated it.
         return frame.f_code.co_name == "forward"
     return is_user_file(path)
+
+
+def _serves_an_import(frame: FrameType | None) -> bool:
+    """torch imports some of its parts on first use, which runs other people's import hooks."""
+    while frame and frame.f_code is not observe.__code__:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:

@@ -5,7 +5,6 @@ A function needs a twin if its text has changed, or if it leads to one whose tex
 
 import ast
 import functools
-from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -186,12 +185,12 @@ class Patches:
         return self._additions[key]
 
     def evaluate(
-        self, node: ast.expr, revision: Revision, namespace: dict[str, Any], **local: Any
+        self, node: ast.expr, revision: Revision, namespace: dict[str, Any], local: Any = None
     ) -> Any:
         """The value of an expression of the fixed text."""
         names = syntax.names_in(node) & revision.additions.keys()
         added = {name: self._addition(name, revision, namespace) for name in names}
-        return eval(ast.unparse(node), dict(ChainMap(local, added, namespace)))
+        return eval(ast.unparse(node), namespace | added | (local or {}))
 
 
 def _annotations(function: Function) -> dict[str, ast.expr]:

@@ -44,7 +44,10 @@ class Evaluation(fx.Interpreter):
         self.env[node] = self._faked(value)
 
     def add(self, node: fx.Node) -> None:
-        self._pending.append(node)
+        if node.op != "get_attr":
+            self._pending.append(node)
+        elif (held := self._attempt(self.run_node, node)) is not UNKNOWN:
+            self.env[node] = held  # Read now, as `forward` may go on to replace the attribute.
 
     def value(self, node: fx.Node) -> Any:
         """Nodes run in order, since one may change the shape of another in place."""

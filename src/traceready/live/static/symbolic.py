@@ -3,7 +3,8 @@
 import inspect
 import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
 from types import FunctionType
 from typing import Any
@@ -14,6 +15,7 @@ from torch import fx, nn
 from traceready.graph import Call
 from traceready.graph.locations import Location
 from traceready.graph.private import flatten
+from traceready.live.helpers import proxies_in
 from traceready.live.static.context import Context
 from traceready.live.static.evaluation import is_plain
 from traceready.live.static.recording import Recording
@@ -78,9 +80,10 @@ def traced_forward(
             for name, value in values.items():
                 _give_type(value, signature.given.get(name, signature.default(name)))
             args, kwargs = _with_real_defaults(signature, values)
-            return forward(model, *args, **kwargs)
+            with _no_proxy_kept(model) if is_root else nullcontext():
+                return forward(model, *args, **kwargs)
         recording = Recording(tracer, context, style is Style.LITERAL)
-        with recording.active():
+        with _no_proxy_kept(model), recording.active():
             args, kwargs = _known_arguments(signature, values, recording)
             if style is Style.LITERAL:
                 return model(*args, **kwargs)
@@ -93,6 +96,26 @@ def traced_forward(
     function = FunctionType(entry.__code__, signature.namespace, "forward", None, entry.__closure__)
     vars(function)["__wrapped__"] = signature.stub()
     return function
+
+
+@contextmanager
+def _no_proxy_kept(model: nn.Module) -> Iterator[None]:
+    """Undo each `self.name = proxy`, which would spoil both the graph and later eager calls."""
+    states = [vars(module) for module in model.modules()]
+    tables = [*states, *(v for state in states for v in state.values() if type(v) is dict)]
+    lists = [(v, list(v)) for table in tables for v in table.values() if type(v) is list]
+    before = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for held, items in lists:
+            held[:] = items if proxies_in(held) else held
+        for table, old in zip(reversed(tables), reversed(before), strict=True):
+            for name in [name for name, value in table.items() if proxies_in(value)]:
+                if name in old:
+                    table[name] = old[name]
+                else:
+                    del table[name]
 
 
 def _with_real_defaults(signature: Signature, values: dict[str, Any]) -> Any:
