@@ -119,8 +119,8 @@ class Recording(TorchFunctionMode):
         value = self._plain(proxy)
         if not isinstance(value, int | float):
             return bool(self.freeze(proxy))
-        test = proxy if isinstance(value, bool) else self.call(operator.ne, proxy, 0)
-        self.guard(test if value else self.call(operator.not_, test), f"a test is {bool(value)}")
+        same = self.call(operator.ne if value else operator.eq, proxy, type(value)())
+        self.guard(proxy if value is True else same, f"a test is {bool(value)}")
         return bool(value)
 
     def has_length(self, proxy: KnownProxy) -> bool:
