@@ -127,6 +127,12 @@ def test_an_edit_keeps_its_meaning_and_its_surroundings(before, after):
     assert load(code).Model()(X).equal(load(source).Model()(X))
 
 
+def test_a_value_is_followed_down_a_long_chain():
+    source = model("y = x.relu()\n" + "y = (y + 1).tanh()\n" * 300 + "return y / len(y)")
+    fixed = load(rewrite(source).code).Model()
+    assert torch.fx.symbolic_trace(fixed)(X).equal(load(source).Model()(X))
+
+
 def test_new_names_do_not_collide():
     source = model("scale = torch.tensor([1.0, 2.0])\nreturn x[:, :2] * scale * self.scale") + (
         "\n    scale = 3\n\n\ndef _size_sqrt():\n    return 'mine'\n"

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from traceready.analysis import syntax
+from traceready.analysis.outline import calling_files
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 Site = tuple[Scope, ast.Call]
 
-_MAX_SITES = 12
+_MAX_SITES, _MAX_FILES = 12, 4
 _UNSEEN = ast.Constant(Ellipsis)  # Stands for an argument whose value cannot be known.
 
 
@@ -26,6 +27,7 @@ class Callers:
         self.inference = inference
         self.names = inference.names
         self._sites: dict[Function, list[Site]] = {}
+        self._open: set[Function] = set()  # Those that have callers which were not read.
 
     def sites(self, function: Function) -> list[Site]:
         if function not in self._sites:
@@ -44,15 +46,16 @@ class Callers:
                 yield scope, syntax.keyword(call, parameter.arg) or _UNSEEN
             elif given or syntax.unpacks(call):
                 yield scope, given or _UNSEEN
-        if len(sites) > _MAX_SITES:
+        if len(sites) > _MAX_SITES or function in self._open:
             yield function, _UNSEEN
 
     def _search(self, function: Function) -> Iterator[Site]:
         cls, module = function.cls, function.module
-        if cls is None and function.outer is module.top:
-            for scope, node in self.names.references(function):
-                if isinstance(call := scope.parent(node), ast.Call) and call.func is node:
-                    yield scope, call
+        if function.is_at_top:
+            for user in self._users(function):
+                for scope, node in self.names.references(function, user):
+                    if isinstance(call := scope.parent(node), ast.Call) and call.func is node:
+                        yield scope, call
         elif cls and function.name == "__init__":
             yield from self._constructions(cls)
         elif cls and function.name == "forward":
@@ -63,6 +66,16 @@ class Callers:
                         yield from self._calls_in(method, function)
         else:
             yield from self.named_calls(function, module)
+
+    def _users(self, function: Function) -> Iterator[Module]:
+        """The function's file and those that call it. Of many, the shortest stands for all."""
+        module, project = function.module, self.names.project
+        paths = calling_files(project, module.path, function.name) if module.path else []
+        if len(paths) > _MAX_FILES:
+            self._open.add(function)
+            paths = [min(paths, key=lambda path: len(project.text(path)))]
+        yield module
+        yield from filter(None, map(self.names.module, paths))
 
     def named_calls(self, function: Function, module: Module) -> Iterator[Site]:
         """The calls in one file that run the function and spell its name."""

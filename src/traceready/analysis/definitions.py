@@ -63,6 +63,13 @@ class Definitions:
         return self._reaching[name]
 
     def _search(self, name: ast.Name) -> tuple[list[ast.AST], bool]:
+        bound_at = self.scope.index.bindings.get(name.id, ())
+        if not bound_at:
+            return [], False
+        if len(bound_at) == 1 and self.scope.parent(bound_at[0]) is getattr(
+            self.scope.node, "args", 0
+        ):
+            return [*bound_at], True  # A parameter that is never assigned, as `self` is.
         ancestors = list(self.scope.ancestors(name))
         for outer in ancestors:
             if isinstance(outer, _INLINE_SCOPES) and (bound := _bound_inline(outer, name)):

@@ -54,6 +54,10 @@ class Analysis:
         self.inference = Inference(self.names, self.classes, evidence)
         self.reach = Reach(self.inference)
 
+    def release(self) -> None:
+        """As `Module.release`."""
+        vars(self.inference).clear()
+
     def runs_in_forward(self, function: Function) -> bool:
         if self.evidence and function.key in self.evidence.arguments:
             return True
@@ -109,9 +113,13 @@ class Facts:
     def called_name(self, node: ast.AST) -> str:
         """The last name of an attribute, or of what a call runs, seen through an alias."""
         named = node.func if isinstance(node, ast.Call) else node
-        if isinstance(named, ast.Name) and named.id in self.function.module.globals:
+        if isinstance(named, ast.Name) and named.id in self.function.module.aliases:
             return self.dotted(named).rpartition(".")[2] or named.id
         return syntax.last_name(named)
+
+    @cached_property
+    def called_names(self) -> set[str]:
+        return set(map(self.called_name, self.function.index.of(ast.Call)))
 
     def cast_of(self, node: ast.AST | None, *dotted: str) -> ast.expr | None:
         """The argument, if `node` calls one of these functions with just one."""

@@ -36,7 +36,7 @@ class Inference:
         self.variables = Variables(self, evidence)
         self._values: dict[object, Value] = {}
         self._uses: dict[Scope, Uses] = {}
-        self._depth = 0
+        self.depth = 0
 
     def uses(self, scope: Scope) -> Uses:
         if scope not in self._uses:
@@ -46,14 +46,14 @@ class Inference:
     def remembered(self, key: object, compute: Callable[[], Value]) -> Value:
         if (known := self._values.get(key)) is not None:
             return known
-        if self._depth > _MAX_DEPTH:
+        if self.depth > _MAX_DEPTH:
             return UNKNOWN
         self._values[key] = UNKNOWN
-        self._depth += 1
+        self.depth += 1
         try:
             known = self._values[key] = compute()
         finally:
-            self._depth -= 1
+            self.depth -= 1
         return known
 
     def value(self, node: ast.AST, scope: Scope) -> Value:
@@ -130,17 +130,19 @@ class Inference:
         return operators.attribute(node.attr, owner)
 
     def _call(self, call: ast.Call, scope: Scope) -> Value:
+        found = self.names.resolve(call.func, scope)
+        if isinstance(found, Class):
+            return Value(Kind.MODULE, cls=found) if self.classes.may_be_module(found) else UNKNOWN
+        if torch_words.layer_name(found) not in ("", *torch_words.CONTAINERS):
+            return library_calls.function_result(str(found), call, [UNKNOWN])  # Whatever it gets.
         given = [self.value(a, scope) for a in (*call.args, *(k.value for k in call.keywords))]
         if sizes := library_calls.repeated_size(syntax.last_name(call.func), given):
             return sizes
-        found = self.names.resolve(call.func, scope)
         if isinstance(found, Function) and found.name.startswith(("_size_", "_traced_with")):
             if result := library_calls.helper_result(found.name, call, given):
                 return result
         if isinstance(found, str):
             return library_calls.function_result(found, call, given)
-        if isinstance(found, Class):
-            return Value(Kind.MODULE, cls=found) if self.classes.may_be_module(found) else UNKNOWN
         if callee := self.callee(call, scope):
             return self._result(callee, given, scope)
         called = self.value(call.func, scope)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from traceready.analysis import syntax
-from traceready.analysis.project import Project
+from traceready.analysis.project import LIBRARIES, Project
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
 
@@ -24,7 +24,6 @@ class Global:
 Referent = Function | Class | Module | Global | str | None
 """A string is the dotted name of something outside the project, such as "torch.nn.Linear"."""
 
-_LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging", "warnings"})
 _LONG_NAMES = {
     "torch.nn.modules": "torch.nn",
     "torch.nn.parameter": "torch.nn",
@@ -128,7 +127,7 @@ class Names:
         return self._import(module, f"{origin.removesuffix('.')}.{alias.name}")
 
     def _import(self, importer: Module, dotted: str) -> Module | str | None:
-        if importer.path and dotted.partition(".")[0] not in _LIBRARIES:
+        if importer.path and dotted.partition(".")[0] not in LIBRARIES:
             if path := self.project.locate(importer.path, dotted):
                 return self.module(path)
         return None if dotted.startswith(".") else dotted
@@ -168,19 +167,20 @@ class Names:
                     return found
         return f"builtins.{name}" if is_builtin else None
 
-    def references(self, target: Function | Class) -> Iterator[tuple[Scope, ast.expr]]:
-        """Where the project names a module-level function or a class."""
-        for module in self.users(target.module, target.name):
-            aliases = {target.name} | {
+    def references(self, target: Function, module: Module) -> Iterator[tuple[Scope, ast.expr]]:
+        """Where one file names a module-level function."""
+        words = {target.name}
+        if f"{target.name} as " in module.source.text:
+            words |= {
                 alias.asname
                 for statements in module.globals.values()
                 if isinstance(statement := statements[0], ast.ImportFrom)
                 for alias in statement.names
                 if alias.name == target.name and alias.asname
             }
-            for word in sorted(aliases):
-                for scope in module.scopes_with(word):
-                    dotted = (a for a in scope.index.of(ast.Attribute) if a.attr == word)
-                    for node in (*scope.index.reads.get(word, ()), *dotted):
-                        if self.resolve(node, scope) is target:
-                            yield scope, node
+        for word in sorted(words):
+            for scope in module.scopes_with(word, unless="def "):
+                dotted = (a for a in scope.index.of(ast.Attribute) if a.attr == word)
+                for node in (*scope.index.reads.get(word, ()), *dotted):
+                    if self.resolve(node, scope) is target:
+                        yield scope, node

@@ -1,6 +1,7 @@
 """A rough call graph, read from the text alone, that saves parsing most of a package.
 
-It may say that `forward` leads to a function when it does not. The real analysis then decides.
+It may say that `forward` leads to a function when it does not. That costs a needless finding at
+worst, since no fix is safe only because its function is reached.
 """
 
 import re
@@ -10,19 +11,32 @@ from pathlib import Path
 from traceready.analysis.project import Project
 
 _DEFINITION = re.compile(r"\n( *|\t*)(?:def|class) (\w+)")
-_ENTRIES = ("forward", "__call__")
 _MAX_STEPS = 40
 
 
-def may_run_in_forward(project: Project, path: Path, imported: str, name: str) -> bool:
-    """Whether a `forward` may lead to `name`, which other files get by importing `imported`."""
+def calling_files(project: Project, path: Path, name: str) -> list[Path]:
+    """The other files that may call the function `name` of `path`."""
+    return [user for user in project.users(path, name) if _may_call(project.text(user), name)]
+
+
+def _may_call(text: str, name: str) -> bool:
+    if f"\ndef {name}(" in text and f".{name}(" not in text:
+        return False  # It has its own.
+    return f"{name}(" in text or f"{name} as " in text
+
+
+def runs_in_forward_elsewhere(project: Project, path: Path, imported: str, name: str) -> bool:
+    """Whether a `forward` leads to `name` through another file, which imports `imported`."""
     pending = [(path, imported, name)]
     seen = set(pending)
     while pending and len(seen) < _MAX_STEPS:
-        origin, imported, name = pending.pop()
-        for user in (origin, *project.users(origin, imported)):
+        origin, imported, name = pending.pop(0)
+        users = [origin] * (len(seen) > 1) + [
+            user for user in project.users(origin, imported) if _may_call(project.text(user), name)
+        ]
+        for user in users:
             for outermost, caller in _callers(project.text(user), name):
-                if caller in _ENTRIES:
+                if caller == "forward":
                     return True
                 if not caller.startswith("__") and (step := (user, outermost, caller)) not in seen:
                     seen.add(step)
@@ -38,9 +52,12 @@ def _callers(text: str, name: str) -> Iterator[tuple[str, str]]:
     while at >= 0:
         before = text[at - 1 : at]
         if not (before.isalnum() or before == "_" or text.endswith("def ", 0, at)):
-            top = max(text.rfind("\ndef ", 0, at), text.rfind("\nclass ", 0, at))
-            if found := _DEFINITION.findall("\n" + text[max(top, 0) : at]):
-                is_class = text.startswith("\nclass ", max(top, 0)) or text.startswith("class ")
+            top = text.rfind("\nclass ", 0, at)
+            top = max(top, text.rfind("\ndef ", max(top, 0), at), 0)
+            header = text[top : text.find(":", top)].lstrip()
+            is_class = header.startswith("class ")
+            found = _DEFINITION.findall("\n" + text[top:at])
+            if found and not (is_class and header.endswith("Function)")):  # Tracers keep out.
                 level = found[1][0] if is_class and len(found) > 1 else ""
                 callers = [caller for indent, caller in found if indent == level]
                 yield found[0][1], (callers or [found[-1][1]])[-1]  # Or it is under `try` or `if`.

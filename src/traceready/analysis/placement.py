@@ -29,6 +29,11 @@ def is_builder(node: ast.AST, facts: Facts) -> bool:
     return dotted.removeprefix("torch.") in _BUILDERS and dotted.startswith("torch.")
 
 
+def has_builder(facts: Facts) -> bool:
+    """Whether the function may build a tensor at all, which is much cheaper to ask."""
+    return not _BUILDERS.isdisjoint(facts.called_names)
+
+
 def is_built(node: ast.AST, facts: Facts, depth: int = 0) -> bool:
     """Whether this tensor comes from builders alone, and so lies on the default device."""
     if isinstance(node, ast.ListComp):

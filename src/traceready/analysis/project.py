@@ -14,12 +14,17 @@ from traceready.analysis.scopes import Module
 from traceready.source import MAX_BYTES, SourceError, decode, normalised
 
 NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", "build", "dist"})
+LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging", "warnings"})
+"""Modules that are never read, even where their source lies nearby."""
 
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:.*\\\n)*.*)")
 _WORD = re.compile(r"\w+|\*")
 _KEPT_CHARACTERS = 10_000_000
 _PARSED_CHARACTERS = 1_200_000  # Syntax trees take about 50 bytes for each character.
+
+_Imports = dict[str, list[tuple[Path, str]]]
+"""For each imported word, the files that import it, each with the module that it names."""
 
 
 class Project:
@@ -32,7 +37,8 @@ class Project:
         self._text_held = 0
         self._located: dict[tuple[Path, str], Path | None] = {}
         self._roots: dict[Path, tuple[Path, bool]] = {}
-        self._imports: dict[tuple[Path, bool], dict[str, set[Path]]] = {}
+        self._imports: dict[tuple[Path, bool], _Imports] = {}
+        self._module_users: dict[Path, list[Path]] = {}
 
     def text(self, path: Path) -> str:
         """A neighbour's text; empty if it cannot be read, which its own check reports."""
@@ -59,14 +65,23 @@ class Project:
     def parsed(self, text: str, path: Path | None) -> Module:
         """Parse `text`, unless it is a file that was parsed already."""
         known = self._modules.get(path) if path else None
-        return known if known and known.source.text == text else Module(text, path)
+        if known and known.source.text == text:
+            return known
+        module = Module(text, path)
+        if path and path not in self._modules and self.text(path) == text:
+            self._keep(path, module)
+        return module
 
     def _keep(self, path: Path, module: Module) -> None:
         self._modules[path] = module
         self._held += len(module.source.text)
-        while self._held > _PARSED_CHARACTERS and len(self._modules) > 1:
+
+    def trim(self) -> None:
+        """Free the files that were used longest ago. No analysis may be under way."""
+        while self._held > _PARSED_CHARACTERS:
             if oldest := self._modules.popitem(last=False)[1]:
                 self._held -= len(oldest.source.text)
+                oldest.release()
 
     def locate(self, importer: Path, dotted: str) -> Path | None:
         """The file that `importer` means by a module name, which may start with dots."""
@@ -103,24 +118,33 @@ class Project:
 
     def users(self, path: Path, name: str) -> Iterator[Path]:
         """The other files that may import `name` from `path`, judged by their import lines."""
-        imports = self._import_words(self._root(path.parent))
-        stem = path.parent.name if path.name == "__init__.py" else path.stem
-        by_name = imports.get(name, set())
-        by_module = {*imports.get(stem, ()), *imports.get(f"{stem}.*", ())}
-        by_module.update(
-            imports.get(path.parent.name, ()), imports.get(f"{path.parent.name}.*", ())
-        )
-        for user in sorted((by_name | by_module) - {path}):
-            if user in by_name or name in self.text(user):
-                yield user
+        if path not in self._module_users:
+            stem = path.parent.name if path.name == "__init__.py" else path.stem
+            words = (stem, f"{stem}.*", path.parent.name, f"{path.parent.name}.*")
+            self._module_users[path] = [user for w in words for user in self._importing(path, w)]
+        by_name, by_module = self._importing(path, name), self._module_users[path]
+        named = (user for user in by_module if name in self.text(user))
+        return (user for user in sorted({*by_name, *named}, key=str) if user != path)
 
-    def _import_words(self, root: tuple[Path, bool]) -> dict[str, set[Path]]:
+    def _importing(self, path: Path, word: str) -> list[Path]:
+        """The files near `path` that import `word`, unless from somebody else's package."""
+        return [
+            user
+            for user, module in self._import_words(self._root(path.parent)).get(word, ())
+            if module[:1] in ("", ".")
+            or self.locate(user, module)
+            or self.locate(user, f"{module}.{word}")
+        ]
+
+    def _import_words(self, root: tuple[Path, bool]) -> _Imports:
         if root not in self._imports:
-            words = self._imports[root] = defaultdict(set)
+            words = self._imports[root] = defaultdict(list)
             for path in _python_files(*root):
                 for module, names in _IMPORT.findall("\n" + self.text(path)):
-                    for word in _WORD.findall(names):
-                        words[f"{module.rpartition('.')[2]}.*" if word == "*" else word].add(path)
+                    if module.partition(".")[0] not in LIBRARIES:
+                        for word in _WORD.findall(names):
+                            key = f"{module.rpartition('.')[2]}.*" if word == "*" else word
+                            words[key].append((path, module))
         return self._imports[root]
 
 

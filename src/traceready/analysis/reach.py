@@ -1,11 +1,10 @@
 """Which functions run while a model is captured."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from traceready.analysis import syntax
+from traceready.analysis import outline, syntax
 from traceready.analysis.inference import Inference
-from traceready.analysis.outline import may_run_in_forward
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
 _SET_UP = ("__", "init", "_init", "reset", "_reset", "load", "_load", "extra_repr")
@@ -20,22 +19,27 @@ class Reach:
         self.classes = inference.classes
         self._within: dict[Module, set[Function]] = {}
         self._reached: dict[Function, bool] = {}
+        self._named: set[Function] = set()
 
     def is_reached(self, function: Function) -> bool:
         if function in self._from_forward(function.module):
             return True
         if function not in self._reached:
             self._reached[function] = False
-            self._reached[function] = self._is_mixed_in(function) or any(
-                isinstance(caller, Function) and self.is_reached(caller)
-                for caller in self._callers(function)
+            callers = (caller for caller in self._callers(function) if isinstance(caller, Function))
+            self._reached[function] = (
+                self._is_mixed_in(function)
+                or any(map(self.is_reached, callers))
+                or (function.is_at_top and self._runs_elsewhere(function, function.name))
             )
         return self._reached[function]
 
     def is_uncalled(self, function: Function) -> bool:
-        """A module-level function that nothing in sight calls, so that anything might."""
-        at_top = function.cls is None and function.outer is function.module.top
-        return at_top and not any(self.names.references(function))
+        """Of a function that is not reached: whether nothing calls it, so that anything might."""
+        if not function.is_at_top or function in self._named:
+            return False
+        path = function.module.path
+        return not (path and outline.calling_files(self.names.project, path, function.name))
 
     def _from_forward(self, module: Module) -> set[Function]:
         if module not in self._within:
@@ -94,13 +98,16 @@ class Reach:
         if function.outer is not module.top and not cls:
             yield from filter(None, [function.outer])
         elif not cls:
-            if self._may_lead_to_forward(module, function.name, function.name):
-                yield from (scope for scope, _ in self.names.references(function))
+            for scope, _ in self.names.references(function, module):
+                self._named.add(function)
+                yield scope
         elif not function.name.startswith(_SET_UP) and not self._is_custom_gradient(cls):
-            if self._may_lead_to_forward(module, cls.name, function.name):
-                callers = self.inference.variables.callers
-                for user in self.names.users(module, cls.name, f".{function.name}("):
-                    yield from (scope for scope, _ in callers.named_calls(function, user))
+            callers = self.inference.variables.callers
+            users: Iterable[Module] = [module]
+            if self._runs_elsewhere(function, cls.name):  # A method's name alone says too little.
+                users = self.names.users(module, cls.name, f".{function.name}(")
+            for user in users:
+                yield from (scope for scope, _ in callers.named_calls(function, user))
 
     def _is_mixed_in(self, function: Function) -> bool:
         """Whether this is the `forward` of a plain class that some Module inherits from."""
@@ -112,6 +119,8 @@ class Reach:
     def _is_custom_gradient(self, cls: Class) -> bool:
         return any(syntax.last_name(base) == "Function" for base in cls.node.bases)
 
-    def _may_lead_to_forward(self, module: Module, imported: str, name: str) -> bool:
-        project = self.names.project
-        return not module.path or may_run_in_forward(project, module.path, imported, name)
+    def _runs_elsewhere(self, function: Function, imported: str) -> bool:
+        project, path = self.names.project, function.module.path
+        return path is not None and outline.runs_in_forward_elsewhere(
+            project, path, imported, function.name
+        )

@@ -145,6 +145,7 @@ class Function(Scope):
         self.cls = cls
         self.key = key
         self.inner: list[Function] = []
+        self.is_at_top = cls is None and outer is module.top
 
     @cached_property
     def decorators(self) -> set[str]:
@@ -181,7 +182,7 @@ class Function(Scope):
 
     def own_attribute(self, node: ast.AST | None) -> str | None:
         """`name` for `self.name`."""
-        if isinstance(node, ast.Attribute) and syntax.is_name(node.value, self.self_name):
+        if type(node) is ast.Attribute and getattr(node.value, "id", "") == self.self_name:
             return node.attr
         return None
 
@@ -229,7 +230,7 @@ class Module:
     def _collect(self, body: list[ast.stmt], outer: Scope, cls: Class | None, prefix: str) -> None:
         for statement in syntax.statements(body):
             if not prefix:
-                for name in _bound_by(statement):
+                for name in bound_by(statement):
                     self.globals[name].append(statement)
             if isinstance(statement, ast.Global):
                 self.rebound.update(statement.names)
@@ -250,6 +251,22 @@ class Module:
             elif isinstance(outer, Function):
                 outer.inner.append(function)
             self._collect(statement.body, function, None, f"{key}.")
+
+    def release(self) -> None:
+        """Break the reference cycles of a module that is done with, which frees it at once."""
+        for part in (*self.functions, *self.classes, self.top, self):
+            vars(part).clear()
+
+    @cached_property
+    def aliases(self) -> set[str]:
+        """The global names that may stand for something of another name."""
+        return {
+            name
+            for name, statements in self.globals.items()
+            for statement in statements
+            if isinstance(statement, ast.Assign)
+            or any(alias.asname == name for alias in getattr(statement, "names", ()))
+        }
 
     @cached_property
     def function_names(self) -> set[str]:
@@ -274,14 +291,14 @@ class Module:
             end = start + len(word)
             left, right = text[start - 1 : start], text[end : end + 1]
             whole = not (left.isalnum() or right.isalnum() or "_" in (left, right))
-            excluded = unless and text.endswith(unless, 0, start)
+            excluded = left in ("'", '"') or (unless and text.endswith(unless, 0, start))
             if whole and text.endswith(after, 0, start) and not excluded:
                 found[self._scope_by_line[self.source.line_at(start)]] = None
             start = text.find(word, end)
         return list(found)
 
 
-def _bound_by(statement: ast.stmt) -> Iterator[str]:
+def bound_by(statement: ast.stmt) -> Iterator[str]:
     targets: list[ast.expr] = []
     match statement:
         case ast.Import() | ast.ImportFrom():

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from traceready.analysis.inference import Inference
 
 _MAX_DEFINITIONS = 12
+_DEEP = 25
 _GROWS = ("append", "insert", "extend", "add_module")
 
 
@@ -38,6 +39,7 @@ class Variables:
         self.home = inference.names.home
         self.evidence = evidence or Evidence()
         self.callers = Callers(inference)
+        self._in_order: set[Scope] = set()
 
     def name(self, name: ast.Name, scope: Scope) -> Value:
         inference = self.inference
@@ -68,6 +70,13 @@ class Variables:
             return self._parameter(binding, scope)
         if not isinstance(binding, ast.Name):
             return UNKNOWN
+        if self.inference.depth > _DEEP and scope not in self._in_order:
+            self._in_order.add(scope)  # From the top down, each step of a long chain is short.
+            bindings = (one for found in scope.index.bindings.values() for one in found)
+            start = syntax.position(scope.statement(binding))
+            for earlier in sorted(bindings, key=syntax.position):
+                if syntax.position(earlier) < start:
+                    self.bound(earlier, scope)
         value = self.stored(binding, scope)
         if value.kind in (Kind.UNKNOWN, Kind.NUMBER):
             return self._shown(

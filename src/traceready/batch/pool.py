@@ -1,5 +1,6 @@
 """Performs tasks in this process or, where that pays, on all cores."""
 
+import gc
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from traceready.errors import TracereadyError
 
 _BYTES_PER_WORKER = 400_000  # With less, a worker spends more on starting than it saves.
 _BYTES_PER_CHUNK = 250_000
+_OBJECTS_PER_COLLECTION = 300_000  # About 50 MB.
 
 _project = Drafts({})  # In a worker, what all its tasks share.
 
@@ -25,8 +27,7 @@ def results(
     sizes = [_size(task) for task in tasks]
     workers = min(jobs or min(cores(), sum(sizes) // _BYTES_PER_WORKER), len(tasks))
     if workers < 2:
-        project = Drafts(drafts)
-        yield from (perform(task, project, fixing=fixing) for task in tasks)
+        yield from _each(tasks, Drafts(drafts), fixing)
         return
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
@@ -69,4 +70,19 @@ def _start(drafts: Mapping[Path, bytes]) -> None:
 
 
 def _perform(chunk: list[Task], fixing: bool) -> list[Result]:
-    return [perform(task, _project, fixing=fixing) for task in chunk]
+    return list(_each(chunk, _project, fixing))
+
+
+def _each(tasks: Sequence[Task], project: Drafts, fixing: bool) -> Iterator[Result]:
+    """Left to itself, the garbage collector would spend a third of the time on syntax trees."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        for task in tasks:
+            yield perform(task, project, fixing=fixing)
+            project.trim()
+            if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
+                gc.collect()
+    finally:
+        if was_enabled:
+            gc.enable()

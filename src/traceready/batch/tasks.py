@@ -66,7 +66,7 @@ class Drafts(Project):
         self.consulted.add(path)
         return super().module(path)
 
-    def _import_words(self, root: tuple[Path, bool]) -> dict[str, set[Path]]:
+    def _import_words(self, root: tuple[Path, bool]) -> dict[str, list[tuple[Path, str]]]:
         # The index reads every file, but no fix changes which of them import each other.
         consulted, self.consulted = self.consulted, set()
         try:

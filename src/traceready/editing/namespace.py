@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 
 from traceready.analysis.facts import Analysis
+from traceready.analysis.scopes import bound_by
 from traceready.editing.helpers import HELPERS
 
 LIBRARIES = {
@@ -32,6 +33,7 @@ class Namespace:
         """The local name of each library object that has to be imported."""
         self.helpers: dict[str, str] = {}
         """The local name of each helper that has to be defined."""
+        self._local: dict[str, bool] = {}
 
     @cached_property
     def quote(self) -> str:
@@ -56,22 +58,25 @@ class Namespace:
             return name.lower()
         if name not in LIBRARIES:
             return None
-        if local := self._imported(LIBRARIES[name]):
+        if local := self._imported.get(LIBRARIES[name]):
             return local
         if name in ("nn", "F") and (name == "nn" or self._is_taken(name)):
             return f"{self.spell('torch')}.{LIBRARIES[name].removeprefix('torch.')}"
         return self.imports.setdefault(LIBRARIES[name], self._free(name))
 
-    def _imported(self, dotted: str) -> str | None:
-        for name, statements in self.module.globals.items():
-            imports = [s for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
-            if not any(s in self.leading_imports for s in imports) or self._is_local(name):
-                continue
-            named = dotted.partition(".")[0]
-            if any(named in ast.unparse(s) for s in imports):
-                if self.analysis.names.global_(self.module, name) == dotted:
-                    return name
-        return None
+    @cached_property
+    def _imported(self) -> dict[str, str]:
+        """The name that the file has already for each of the libraries."""
+        found: dict[str, str] = {}
+        for statement in self.leading_imports:
+            text = self.module.source.of(statement)
+            if "torch" in text or "math" in text or "typing" in text:
+                for name in bound_by(statement):
+                    meaning = self.analysis.names.global_(self.module, name)
+                    wanted = meaning in LIBRARIES.values() and meaning not in found
+                    if wanted and not self._is_local(name):
+                        found[str(meaning)] = name
+        return found
 
     @cached_property
     def leading_imports(self) -> list[ast.stmt]:
@@ -85,6 +90,11 @@ class Namespace:
         return found
 
     def _is_local(self, name: str) -> bool:
+        if name not in self._local:
+            self._local[name] = self._is_bound_in_a_function(name)
+        return self._local[name]
+
+    def _is_bound_in_a_function(self, name: str) -> bool:
         scopes = self.module.scopes_with(name) if self._may_be_bound(name) else ()
         return any(
             not isinstance(binding, ast.alias)
@@ -110,7 +120,7 @@ class Namespace:
 
     def _helper(self, name: str) -> str:
         """A helper that the file has already is used again. It is known by its docstring."""
-        summary = ast.get_docstring(ast.parse(HELPERS[name]).body[0])  # type: ignore[arg-type]
+        summary = HELPERS[name].split('"""')[1]
         local, count = name, 1
         while self._is_taken(local):
             last = self.module.globals.get(local, [None])[-1]

@@ -50,10 +50,10 @@ def check_text(
     """
     project = project or Project()
     module = project.parsed(normalised(text.removeprefix(_BOM)), path)
-    return [
-        p.finding
-        for p in Search(selection, label).run(Analysis(module, project, evidence, selection.python))
-    ]
+    analysis = Analysis(module, project, evidence, selection.python)
+    findings = [proposal.finding for proposal in Search(selection, label).run(analysis)]
+    analysis.release()
+    return findings
 
 
 def fix_text(
@@ -87,11 +87,13 @@ def fix_text(
         module, lines, taken = _apply(wanted, analysis, selection, tidy_imports)
         applied += taken
         origins = [origins[line - 1] for line in lines]
+        analysis.release()
         analysis = Analysis(module, project, evidence, selection.python)
         proposals = search.run(analysis)
     else:
         last = applied[-1].finding
         raise SourceError(f"the rule {last.rule} never finishes fixing this line", last.line)
+    analysis.release()
     new = analysis.module.source.text
     code = text[: len(text) - len(bare)] + with_line_ends(new, bare, origins) if applied else text
     applied.sort(key=lambda entry: (entry.finding.line, entry.finding.column))

@@ -38,7 +38,7 @@ def _steps(source: ast.expr, facts: Facts) -> Traced:
 def _as_one_step(facts: Facts) -> Fix | None:
     """Make a plain function a leaf for FX, and let a trace compile it with its loop."""
     function = facts.function
-    if function.cls or function.outer is not function.module.top or function.decorators:
+    if not function.is_at_top or function.decorators:
         return None
     if function.name == "forward" or function.node.args.vararg or function.node.args.kwarg:
         return None

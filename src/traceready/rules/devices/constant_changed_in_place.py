@@ -17,10 +17,12 @@ from traceready.targets import FX, TRACE
 def constant_changed_in_place(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit | None:
     """A capture builds a constant once, so what one call writes into it is there in the next."""
     built, target = statement.value, syntax.only_target(statement)
-    if not built or type(target) is not ast.Name or not placement.fx_constant(built, facts):
+    if not built or type(target) is not ast.Name or not placement.has_builder(facts):
         return None
     ends = facts.uses.ends(built, facts.uses.carries_memory)
     writes = [facts.function.statement(end) for end in ends if facts.uses.is_written(end)]
+    if not writes or not placement.fx_constant(built, facts):
+        return None
     parts = (part for part in syntax.walk(*writes) if isinstance(part, ast.Name | ast.Call))
     if not any(facts.value(p).traced and not syntax.is_name(p, target.id) for p in parts):
         return None

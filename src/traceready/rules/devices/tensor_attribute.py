@@ -40,9 +40,13 @@ def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit
 
 def _is_plain(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
     """Whether this is a new tensor, and so cannot be a Parameter or somebody's buffer."""
-    value = facts.value(node)
-    if not value.is_tensor or value.traced or depth > 20:
+    if depth > 20 or not _looks_new(node, facts, depth):
         return False
+    value = facts.value(node)
+    return value.is_tensor and not value.traced
+
+
+def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
     if isinstance(node, ast.IfExp):
         sides = [side for side in (node.body, node.orelse) if not syntax.is_none(side)]
         return all(_is_plain(side, facts, depth + 1) for side in sides)
@@ -54,6 +58,9 @@ def _is_plain(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
             for source in sources
         )
     if isinstance(node, ast.Call):
+        name = facts.called_name(node)
+        if name[:1].isupper() and name != "Variable" and name not in torch_words.LEGACY_TYPES:
+            return False
         same = syntax.method_call(node, "to", "float", "cuda", "cpu", "contiguous", "type", "long")
         if facts.calls(node, "torch.as_tensor") and node.args:
             return facts.value(node.args[0]).kind not in (Kind.TENSOR, Kind.UNKNOWN)

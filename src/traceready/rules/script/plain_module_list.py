@@ -17,6 +17,9 @@ def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
     """A Python list hides its layers from TorchScript, and unregistered ones from `.to()`."""
     if not facts.cls or not facts.function.own_attribute(node):
         return None
+    use = facts.parent(node)
+    if isinstance(use, ast.Attribute | ast.Compare | ast.BinOp) or getattr(use, "func", 0) is node:
+        return None
     value = facts.value(node)
     if value.kind is not Kind.LIST or value.item().kind is not Kind.MODULE:
         return None
