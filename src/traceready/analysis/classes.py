@@ -91,7 +91,7 @@ class Classes:
     @staticmethod
     def _may_name(base: ast.expr, cls: Class, module: Module) -> bool:
         name = syntax.last_name(base)
-        return name == cls.name or f"{cls.name} as {name}" in module.source.text
+        return name == cls.name or name in module.aliases
 
     def family(self, cls: Class) -> list[Class]:
         """The classes whose code can run on an instance that is a `cls`."""

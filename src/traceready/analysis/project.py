@@ -139,7 +139,7 @@ class Project:
     def _import_words(self, root: tuple[Path, bool]) -> _Imports:
         if root not in self._imports:
             words = self._imports[root] = defaultdict(list)
-            for path in _python_files(*root):
+            for path in self._files(*root):
                 for module, names in _IMPORT.findall("\n" + self.text(path)):
                     if module.partition(".")[0] not in LIBRARIES:
                         for word in _WORD.findall(names):
@@ -147,15 +147,14 @@ class Project:
                             words[key].append((path, module))
         return self._imports[root]
 
+    def _files(self, root: Path, deep: bool) -> Iterator[Path]:
+        for folder, folders, files in os.walk(root):
+            if "pyvenv.cfg" in files:
+                folders.clear()
+                continue
+            folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
+            yield from (Path(folder, name) for name in files if name.endswith(".py"))
+
 
 def _is_package(folder: Path) -> bool:
     return os.path.isfile(folder / "__init__.py")
-
-
-def _python_files(root: Path, deep: bool) -> Iterator[Path]:
-    for folder, folders, files in os.walk(root):
-        if "pyvenv.cfg" in files:
-            folders.clear()
-            continue
-        folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
-        yield from (Path(folder, name) for name in files if name.endswith(".py"))

@@ -32,9 +32,7 @@ def additions(renderer: Renderer) -> Iterator[tuple[int, str]]:
         )
         for name, local in sorted(namespace.helpers.items())
     ]
-    first = next(
-        s for s in module.tree.body if any(syntax.contains(s, d) for d in module.definitions)
-    )
+    first = next(s for s in module.tree.body if syntax.contains(s, next(iter(module.definitions))))
     yield from _imports(namespace, above(first, source))
     if helpers:
         yield above(first, source), "".join(f"{text}\n\n\n" for text in helpers)

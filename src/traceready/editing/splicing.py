@@ -27,7 +27,7 @@ from traceready.editing.edits import (
 from traceready.editing.freed_imports import freed_imports
 from traceready.editing.namespace import Namespace
 from traceready.editing.rendering import Renderer, bracketed, text_of
-from traceready.source import Splice
+from traceready.source import Splice, Text
 
 _STRINGS = (ast.Constant, ast.JoinedStr)
 
@@ -50,6 +50,9 @@ class Editor:
             return False
         needs = dict(self.namespace.imports), dict(self.namespace.helpers)
         splices = [splice for edit in fix.edits for splice in self._splices_for(edit, function)]
+        for edit in fix.edits:
+            if isinstance(edit, Nest):
+                splices = self._nesting(edit, function, splices)
         if any(map(self._collides, splices)):
             self.namespace.imports, self.namespace.helpers = needs
             return False
@@ -98,8 +101,6 @@ class Editor:
                 at, indent = self.source.starts[line - 1], self.source.indent(line)
                 texts = (text_of(self.renderer.expression(code)) for code in edit.decorators)
                 yield Splice(at, at, "".join(f"{indent}@{text}\n" for text in texts))
-            case Nest():
-                yield from self._nesting(edit, function)
             case Rename():
                 start = self.source.span(edit.node)[0]
                 at = self.source.text.index(
@@ -167,26 +168,38 @@ class Editor:
             gap = "\n" if edit.beside in self.module.definitions else ""
             yield Splice(at, at, "".join(f"{indent}{text}\n" for text in texts) + gap)
 
-    def _nesting(self, edit: Nest, function: Function) -> Iterator[Splice]:
-        """Indents each line of the block, except those that lie inside a string."""
+    def _nesting(self, edit: Nest, function: Function, others: list[Splice]) -> list[Splice]:
+        """Indents each line of the block, except those that lie inside a string.
+
+        `others` are the fix's other splices. Those inside the block become part of this one.
+        """
         source, unit = self.source, self.namespace.indent
         first, last = edit.block[0], edit.block[-1]
         indent, breaks = self._own_line(first, function)
         header = f"if {text_of(self.renderer.expression(edit.test))}:"
-        if breaks and source.span(first)[0] > source.starts[first.lineno - 1] + len(indent):
-            start, end = breaks[0].start, source.span(last)[1]
-            text = f"\n{indent}{header} {source.text[source.span(first)[0] : end]}"
+        on_one_line = breaks and source.span(first)[0] > source.starts[first.lineno - 1] + len(
+            indent
+        )
+        start = source.span(first)[0] if on_one_line else preamble.above(first, source)
+        end = source.starts[last.end_lineno or 0] - 1
+        inner = [splice for splice in others if start <= splice.start and splice.end <= end]
+        moved = (Splice(a - start, b - start, new) for a, b, new in inner)
+        block, origins = Text(source.text[start:end]).spliced(moved)
+        if on_one_line:
+            start, text = breaks[0].start, f"\n{indent}{header} {block}"
         else:
-            start, end = preamble.above(first, source), source.starts[last.end_lineno or 0] - 1
             strings = (n for n in syntax.walk(*edit.block) if isinstance(n, _STRINGS))
             kept = {at for n in strings for at in range(n.lineno + 1, (n.end_lineno or 0) + 1)}
-            lines = enumerate(source.text[start:end].split("\n"), source.line_at(start))
-            moved = (line if at in kept or not line.strip() else unit + line for at, line in lines)
-            text = "\n".join([indent + header, *moved])
+            above = source.line_at(start) - 1
+            lines = [
+                line if above + at in kept or not line.strip() else unit + line
+                for line, at in zip(block.split("\n"), origins, strict=False)
+            ]
+            text = "\n".join([indent + header, *lines])
         if edit.otherwise:
             rest = self.renderer.statements(edit.otherwise, indent + unit)
             text += f"\n{indent}else:\n{indent}{unit}{rest}"
-        yield Splice(start, end, text)
+        return [*(splice for splice in others if splice not in inner), Splice(start, end, text)]
 
     def _own_line(self, statement: ast.stmt, function: Function) -> tuple[str, list[Splice]]:
         """A statement's indent, and the splices that would split `a; b` or `if a: b` around it."""

@@ -1,6 +1,6 @@
 """Checks a text, or fixes it in rounds until no fix is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -65,10 +65,15 @@ def fix_text(
     project: Project | None = None,
     evidence: Evidence | None = None,
     approve: Callable[[Applied], bool] | None = None,
+    skip: Container[str] = (),
     tidy_imports: bool = True,
 ) -> Outcome:
-    """Apply the selected fixes that `approve` lets through. The rest is as for `check_text`."""
-    bare, search, project = text.removeprefix(_BOM), Search(selection, label), project or Project()
+    """Apply the selected fixes that `approve` lets through.
+
+    `skip` has the keys of functions not to look into. The rest is as for `check_text`.
+    """
+    bare, project = text.removeprefix(_BOM), project or Project()
+    search = Search(selection, label, skip)
     original = project.parsed(normalised(bare), path)
     analysis = Analysis(original, project, evidence, selection.python)
     first = proposals = search.run(analysis)
@@ -118,6 +123,10 @@ def _apply(
         with blaming(entry.finding.rule, entry.finding.line):
             if proposal.fix and editor.add(proposal.fix, proposal.function):
                 taken.append(entry)
-    suspects = " or ".join(sorted({entry.finding.rule for entry in taken}))
-    with blaming(suspects, taken[0].finding.line):
-        return *editor.result(tidy_imports=tidy), taken
+    try:
+        with blaming(taken[0].finding.rule, taken[0].finding.line):
+            return *editor.result(tidy_imports=tidy), taken
+    except SourceError:
+        for pair in wanted if len(wanted) > 1 else ():  # The one that fails alone is to blame.
+            _apply([pair], analysis, selection, tidy)
+        raise

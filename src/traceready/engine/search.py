@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -38,9 +38,10 @@ def blaming(rule: str, line: int) -> Iterator[None]:
 
 
 class Search:
-    def __init__(self, selection: Selection, label: str) -> None:
+    def __init__(self, selection: Selection, label: str, skip: Container[str] = ()) -> None:
         self.selection = selection
         self.label = label
+        self.skip = skip
         self._rules = selection.rules()
         self._tables: dict[Where, dict[type, dict[str, list[Rule]]]] = {}
 
@@ -48,7 +49,7 @@ class Search:
         """What the rules find, in the order of the source and with outer nodes first."""
         suppressions, found = Suppressions(analysis.module), list[Proposal]()
         for function in analysis.module.functions:
-            if where := _place(function, analysis):
+            if function.key not in self.skip and (where := _place(function, analysis)):
                 facts = Facts(analysis, function)
                 for rule, hit in self._hits(facts, where):
                     if not suppressions.covers(rule.name, _lines(hit.node, function)):

@@ -3,6 +3,7 @@
 import io
 import logging
 import random
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -41,3 +42,13 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def ready_for_autograd() -> None:
+    """Let one new thread set torch up, before autograd starts several at once.
+
+    After a fork, the first new thread rebuilds a thread pool. Several race, and abort the process.
+    """
+    thread = threading.Thread(target=torch.get_num_threads)
+    thread.start()
+    thread.join()

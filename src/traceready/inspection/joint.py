@@ -11,6 +11,7 @@ from traceready.graph import Call, CaptureError, copy_model, quiet, seeded
 from traceready.graph.call import shape_text
 from traceready.graph.locations import Locator, enter, summarise
 from traceready.graph.private import export_joint, flatten, tracer_state_restored
+from traceready.graph.sandbox import ready_for_autograd
 from traceready.inspection.signature import (
     BUFFER,
     BUFFER_UPDATE,
@@ -119,6 +120,7 @@ def _eager(model: nn.Module, call: Call, loss_index: int) -> Values:
         )
     named = (*model.named_parameters(), *inputs.items())
     sources = {name: tensor for name, tensor in named if tensor.requires_grad}
+    ready_for_autograd()
     gradients = torch.autograd.grad(loss, list(sources.values()), allow_unused=True)
     values = {(GRADIENT, n): g for n, g in zip(sources, gradients, strict=True) if g is not None}
     ties = _first_names(model).items()

@@ -1,7 +1,9 @@
 """Run the engine over the files of a run, and build a model from what it wrote."""
 
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import nn
@@ -36,12 +38,27 @@ class Draft:
     fixes: dict[Group, list[Applied]]
 
 
+class _LoadedFiles(Project):
+    """Only a file that this process has imported can call the model's code, or inherit from it."""
+
+    def _files(self, root: Path, deep: bool) -> Iterator[Path]:
+        homes = (
+            getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+        )
+        near = {home for home in homes if isinstance(home, str) and root.name in home}
+        for path in sorted(Path(home).resolve() for home in near):
+            if path.suffix == ".py" and (
+                path.is_relative_to(root) if deep else path.parent == root
+            ):
+                yield path
+
+
 class Drafter:
     def __init__(self, model: nn.Module, run: Run, selection: Selection) -> None:
         self.model, self.run, self.selection = model, run, selection
         self.confirms = True
         """Whether the run can confirm unsafe fixes."""
-        self._project = Project()
+        self._project = _LoadedFiles()
         self._outcomes: dict[tuple[str, Approval], Outcome | SourceError] = {}
         as_they_are = Patches(map(Revision.unchanged, run.files.values()))
         places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model))))
@@ -71,6 +88,7 @@ class Drafter:
                     project=self._project,
                     evidence=file.evidence,
                     approve=approval,
+                    skip=approval.unreached - file.evidence.arguments.keys(),
                     tidy_imports=False,
                 )
             except SourceError as error:
@@ -117,8 +135,6 @@ class Drafter:
             function = file.enclosing(line)
             key = function.key if function else ""
             if (finding.rule, key) in approval.dropped:
-                continue
-            if key in approval.unreached and key not in file.evidence.arguments:
                 continue
             if finding.fix is None:
                 why = finding.remedy

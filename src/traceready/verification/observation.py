@@ -9,6 +9,7 @@ from torch import nn
 
 from traceready.graph import Call, quiet, seeded
 from traceready.graph.private import flatten
+from traceready.graph.sandbox import ready_for_autograd
 from traceready.targets import ONNX
 from traceready.verification.comparison import (
     Comparison,
@@ -93,6 +94,7 @@ def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
     found: Any = [None] * len(sources)
     if terms and sources:
         outputs, cotangents = zip(*terms, strict=True)
+        ready_for_autograd()
         found = torch.autograd.grad(outputs, list(sources.values()), cotangents, allow_unused=True)
     return {
         GRADIENT + name: snapshot(torch.zeros_like(source) if gradient is None else gradient)

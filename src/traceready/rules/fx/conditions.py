@@ -18,9 +18,13 @@ def needs_value(test: ast.expr, facts: Facts) -> bool:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return needs_value(test.operand, facts)
     if isinstance(test, ast.BoolOp):
-        first = getattr(test.values[0], "operand", test.values[0])
-        skipped = facts.called_name(first).startswith("_is_") and isinstance(first, ast.Call)
-        return not skipped and any(needs_value(term, facts) for term in test.values)
+        for term in test.values:
+            bare = getattr(term, "operand", term)
+            if isinstance(bare, ast.Call) and facts.called_name(bare).startswith(_HANDLED[1:]):
+                return False  # FX does not get to the later terms.
+            if needs_value(term, facts):
+                return True
+        return False
     if isinstance(test, ast.Call) and facts.called_name(test).startswith(_HANDLED):
         return False
     return facts.value(test).is_proxy
@@ -28,7 +32,7 @@ def needs_value(test: ast.expr, facts: Facts) -> bool:
 
 def asks_for_tensor(test: ast.expr, facts: Facts) -> bool:
     """Whether the test asks if a traced value is a tensor, which a Proxy is not."""
-    if isinstance(test, ast.BoolOp) and "_is_proxy" in facts.text(test.values[0]):
+    if isinstance(test, ast.BoolOp) and "_is_proxy(" in facts.text(test):
         return False
     for part in ast.walk(test):
         if isinstance(part, ast.Call) and facts.calls(part, *_TYPE_TESTS) and part.args:
