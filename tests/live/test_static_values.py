@@ -76,6 +76,17 @@ def test_what_forward_keeps_on_the_module_does_not_stay_a_proxy():
     torch.testing.assert_close(ready(x), x - 1)
 
 
+def test_export_keeps_a_size_dynamic_that_the_example_shrinks_to_1():
+    def build():
+        return torch.nn.Sequential(torch.nn.Conv2d(3, 3, 4), torch.nn.BatchNorm2d(3))
+
+    original = reference(build, [(torch.rand(2, 3, 4, 4),), (torch.rand(3, 3, 8, 9),)])
+    model = original.restored(build)
+    assert original.grade(model, "export").verdict == "static"
+    assert original.grade(prepare(model, original.inputs[0]), "export").verdict == "ok"
+    assert original.grade(model, "export").verdict == "static"
+
+
 def test_a_capture_leaves_no_name_behind():
     model, x = model_of("return x * len(x.shape) if x.dim() else x"), torch.ones(2, 3)
     names, is_tensor = dict(model.forward.__globals__), torch.is_tensor

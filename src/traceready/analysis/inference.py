@@ -138,7 +138,7 @@ class Inference:
         given = [self.value(a, scope) for a in (*call.args, *(k.value for k in call.keywords))]
         if sizes := library_calls.repeated_size(syntax.last_name(call.func), given):
             return sizes
-        if isinstance(found, Function) and found.name.startswith(("_size_", "_traced_with")):
+        if isinstance(found, Function) and found.is_helper:
             if result := library_calls.helper_result(found.name, call, given):
                 return result
         if isinstance(found, str):

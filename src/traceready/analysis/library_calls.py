@@ -17,6 +17,7 @@ from traceready.analysis.values import (
     sequence_of,
     unknown,
 )
+from traceready.helpers import helper_name
 
 _INT_RESULTS = ("builtins.int", "math.ceil", "math.floor", "math.trunc", "math.isqrt")
 _PAIRS = {"_pair": 2, "to_2tuple": 2, "_triple": 3, "to_3tuple": 3}
@@ -45,11 +46,15 @@ def function_result(dotted: str, call: ast.Call, given: list[Value]) -> Value:
 
 def helper_result(name: str, call: ast.Call, given: list[Value]) -> Value | None:
     """The result of a helper that a fix has added: that of the function which it stands for."""
-    name = name.rstrip("0123456789").removesuffix("_").removeprefix("_size_")
+    name = helper_name(name).removeprefix("_size_")
     if name == "_traced_with" and given:
         return given[0]._replace(kind=Kind.TENSOR, traced=unknown(*given).traced)
-    if name in ("int", "float", "round", "min", "max", "ceil", "floor", "sqrt"):
-        library = "math" if name in ("ceil", "floor", "sqrt") else "builtins"
+    if name == "_split" and given:
+        return _operation("split", call, given[0], given[1:], len(call.args) - 1)
+    if name in ("_sum", "_avg_pool2d"):
+        return derived(Kind.TENSOR, *given)
+    if name in ("int", "float", "round", "min", "max", "ceil", "floor", "sqrt", "prod"):
+        library = "math" if name in ("ceil", "floor", "sqrt", "prod") else "builtins"
         return function_result(f"{library}.{name}", call, given)
     return None
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from traceready.analysis import syntax
+from traceready.helpers import is_helper
 from traceready.source import Text, parse
 
 N = TypeVar("N", bound=ast.AST)
@@ -146,6 +147,11 @@ class Function(Scope):
         self.key = key
         self.inner: list[Function] = []
         self.is_at_top = cls is None and outer is module.top
+
+    @property
+    def is_helper(self) -> bool:
+        """Whether a fix has added this function."""
+        return self.is_at_top and self.name.startswith("_") and is_helper(self.node)
 
     @cached_property
     def decorators(self) -> set[str]:

@@ -69,6 +69,15 @@ class Annotate:
 
 
 @dataclass(frozen=True)
+class AddParameter:
+    after: ast.arg | ast.expr
+    """The last parameter, or its default."""
+    name: str
+    annotation: Code
+    default: Code
+
+
+@dataclass(frozen=True)
 class Decorate:
     node: syntax.Def
     decorators: Sequence[Code]
@@ -97,7 +106,7 @@ class Rename:
     name: str
 
 
-Edit = Replace | Insert | ChangeCall | Annotate | Decorate | Define | Nest | Rename
+Edit = Replace | Insert | ChangeCall | Annotate | AddParameter | Decorate | Define | Nest | Rename
 
 
 @dataclass(frozen=True)

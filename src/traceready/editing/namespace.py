@@ -6,7 +6,7 @@ from functools import cached_property
 
 from traceready.analysis.facts import Analysis
 from traceready.analysis.scopes import bound_by
-from traceready.editing.helpers import HELPERS
+from traceready.helpers import HELPERS, is_helper
 
 LIBRARIES = {
     "torch": "torch",
@@ -15,11 +15,6 @@ LIBRARIES = {
     "math": "math",
     **{name: f"typing.{name}" for name in ("Any", "List", "Optional", "Tuple", "Union")},
 }
-
-
-def is_helper(name: str) -> bool:
-    """Whether a function of this name is one that a fix has added."""
-    return name.rstrip("0123456789").removesuffix("_") in HELPERS
 
 
 class Namespace:
@@ -119,12 +114,10 @@ class Namespace:
         return name
 
     def _helper(self, name: str) -> str:
-        """A helper that the file has already is used again. It is known by its docstring."""
-        summary = HELPERS[name].split('"""')[1]
+        """A helper that the file has already is used again."""
         local, count = name, 1
         while self._is_taken(local):
-            last = self.module.globals.get(local, [None])[-1]
-            if isinstance(last, ast.FunctionDef) and ast.get_docstring(last) == summary:
+            if is_helper(self.module.globals.get(local, [None])[-1]):
                 return local
             count += 1
             local = f"{name}_{count}"

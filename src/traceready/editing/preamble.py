@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from traceready.analysis import syntax
 from traceready.editing.edits import Code
-from traceready.editing.helpers import HELPERS
 from traceready.editing.namespace import Namespace
 from traceready.editing.rendering import Renderer
+from traceready.helpers import HELPERS
 from traceready.source import CELL_MARK, Text
 
 

@@ -12,6 +12,7 @@ from traceready.analysis.facts import Analysis
 from traceready.analysis.scopes import Function, Module, Scope
 from traceready.editing import preamble
 from traceready.editing.edits import (
+    AddParameter,
     Annotate,
     ChangeCall,
     Code,
@@ -96,6 +97,12 @@ class Editor:
                 yield from self._inserting(edit, function)
             case Annotate():
                 yield self._annotating(edit)
+            case AddParameter():
+                kind, default = map(self.renderer.expression, (edit.annotation, edit.default))
+                start, end = self.source.span(edit.after)
+                added = f", {edit.name}: {text_of(kind)} = {text_of(default)}"
+                # Taking the old text in makes an annotation of it wait a round.
+                yield Splice(start, end, self.source.text[start:end] + added)
             case Decorate():
                 line = syntax.first_line(edit.node)
                 at, indent = self.source.starts[line - 1], self.source.indent(line)

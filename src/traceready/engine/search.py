@@ -10,7 +10,6 @@ from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.scopes import Function
 from traceready.editing.edits import Fix
-from traceready.editing.namespace import is_helper
 from traceready.engine.selection import Selection
 from traceready.engine.suppression import Suppressions
 from traceready.findings import Finding
@@ -109,7 +108,7 @@ class Search:
 
 
 def _place(function: Function, analysis: Analysis) -> Where | None:
-    if is_helper(function.name):
+    if function.is_helper:
         return None
     try:
         if function.name == "__init__":

@@ -7,7 +7,6 @@ from pathlib import Path
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.project import Project
 from traceready.editing.edits import Code, Define, Edit, Insert, Quoted, Replace, fix
-from traceready.editing.namespace import is_helper
 from traceready.editing.splicing import Editor
 from traceready.freezing import recording
 from traceready.freezing.reads import Shape, Site, sites_in
@@ -92,7 +91,7 @@ def _edited(
     for function in analysis.module.functions:
         facts = Facts(analysis, function)
         compiled = function.decorators & {"script", "script_method", "script_if_tracing"}
-        if compiled or is_helper(function.name):
+        if compiled or function.is_helper:
             continue
         for site in sites_in(facts):
             number += 1

@@ -188,3 +188,11 @@ def script_types_kept_apart() -> Iterator[None]:
         yield
     finally:
         recursive.concrete_type_store = store
+
+
+def ones_not_special() -> AbstractContextManager[None]:
+    """Stop export from fixing a size at 1 merely because the example makes it 1."""
+    from torch.fx.experimental import _config
+
+    patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    return patch

@@ -13,7 +13,7 @@ from traceready.live.example import SEED
 from traceready.live.grading import Expected, Grade, Verdict, replayed
 from traceready.live.observing import Run
 from traceready.live.shadows import origin_of
-from traceready.targets import SCRIPT
+from traceready.targets import EXPORT, SCRIPT
 from traceready.verification import Probes, derive_inputs
 from traceready.verification.observation import Observation, compare_observations, observe
 from traceready.verification.report import EAGER
@@ -97,12 +97,27 @@ class Checker:
     ) -> str | None:
         """`unfixed` gives the model as prepared without any fix."""
         after = self._verdict(candidate, target)
-        if after.grade is Grade.RIGHT:
+        if target == EXPORT:
+            after = self._with_ones_freed(candidate, after)
+        if after.grade is Grade.RIGHT or (plain := unfixed()) is candidate:
             return None
         if target not in self._before:
-            self._before[target] = self._verdict(unfixed(), target)
+            self._before[target] = self._verdict(plain, target)
         is_worse = after.grade < self._before[target].grade
         return f"it breaks {target}: {after.reason}" if is_worse else None
+
+    def _with_ones_freed(self, candidate: nn.Module, usual: Verdict) -> Verdict:
+        """Export fixes an input size if it leads to a size of 1, as before a 1x1 feature map.
+
+        If that is what keeps the graph static, the candidate is set to export without it.
+        """
+        origin = origin_of(candidate)
+        if usual.grade is not Grade.STATIC or not origin or origin.entry.frees_ones:
+            return usual
+        origin.entry.frees_ones = True
+        freed = self._verdict(candidate, EXPORT)
+        origin.entry.frees_ones = (freed.grade, -freed.refused) > (usual.grade, -usual.refused)
+        return freed if origin.entry.frees_ones else usual
 
     def _verdict(self, model: nn.Module, target: str) -> Verdict:
         assert not unavailable(target)

@@ -27,18 +27,21 @@ class Grade(IntEnum):
 class Verdict(NamedTuple):
     grade: Grade
     reason: str = ""
+    refused: int = 0
+    """On how many inputs the graph raised."""
 
 
 def replayed(
     run: Callable[..., Any], module: nn.Module | None, expected: Expected, target: str = FX
 ) -> Verdict:
     """How a captured graph does on these calls, of which the first is the example."""
-    worst = Verdict(Grade.RIGHT)
+    worst, refused = Verdict(Grade.RIGHT), 0
     for index, (call, want) in enumerate(expected):
-        worst = min(worst, judged(run, module, call, want, target, is_example=not index))
+        verdict = judged(run, module, call, want, target, is_example=not index)
+        worst, refused = min(worst, verdict), refused + (verdict.grade is Grade.STATIC)
         if worst.grade <= Grade.FAILS:
             break
-    return worst
+    return worst._replace(refused=refused)
 
 
 def judged(

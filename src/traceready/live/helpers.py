@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from traceready.editing.helpers import HELPERS
+from traceready.helpers import HELPERS, helper_name
 from traceready.live.files import publish
 
 _WRAP = "@torch.fx.wrap\n"
@@ -51,6 +51,7 @@ def proxies_in(value: Any) -> list[fx.Proxy]:
 def _definitions() -> dict[str, Any]:
     text = "\n".join(HELPERS.values()).replace(_WRAP, "")
     namespace = {**vars(typing), "__name__": __name__, "math": math, "torch": torch}
+    namespace["F"] = torch.nn.functional
     exec(compile(ast.parse(text), publish(text, "helpers"), "exec"), namespace)
     return namespace
 
@@ -58,7 +59,7 @@ def _definitions() -> dict[str, Any]:
 @functools.cache
 def helper(name: str) -> Callable[..., Any]:
     """The helper of this name, which may carry the number that a file gave it."""
-    name = name if name in HELPERS else name.rpartition("_")[0]
+    name = helper_name(name)
     function: Callable[..., Any] = _definitions()[name]
     return leaf(function) if _WRAP in HELPERS[name] else function
 

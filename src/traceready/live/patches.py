@@ -13,7 +13,7 @@ from torch import fx
 
 from traceready.analysis import syntax
 from traceready.analysis.scopes import Function
-from traceready.editing.namespace import is_helper
+from traceready.helpers import is_helper
 from traceready.live.compiling import build_function
 from traceready.live.helpers import helper, leaf
 from traceready.live.references import CALLABLES, Reference, cell_values, parts, references
@@ -173,7 +173,7 @@ class Patches:
         key, statement = (revision.file.path, id(namespace), name), revision.additions[name]
         if key not in self._additions:
             definition = revision.module.definitions.get(statement)
-            if is_helper(name):
+            if is_helper(statement):
                 self._additions[key] = helper(name)
             elif isinstance(definition, Function):
                 self._additions[key] = self.define(definition, revision, namespace, {})

@@ -16,10 +16,12 @@ from traceready.live.example import SMALL
 from traceready.live.observing import observe
 from traceready.live.report import Changes, Note
 from traceready.live.shadows import origin_of, uninstall
-from traceready.targets import ONNX, parse_targets
+from traceready.targets import EXPORT, ONNX, parse_targets
 
 M = TypeVar("M", bound=nn.Module)
 Check = Callable[[nn.Module], str | None]
+
+_NO_WORSE = "{} is no worse for the fixes"
 
 
 def prepare(
@@ -132,7 +134,9 @@ class _Search:
                     "The model is not deterministic: two runs with one seed differ. "
                     "So nothing could be compared, and only safe fixes were applied."
                 )
-        if checks and self.drafter.fixes(()):
+        if checks and not self.drafter.fixes(()) and EXPORT in targets:
+            checks[_NO_WORSE.format(EXPORT)] = self._on_target(EXPORT)  # It may free some sizes.
+        elif checks and self.drafter.fixes(()):
             if thorough:
                 checks |= self._further_checks(targets)
             elif not checker.example.is_small:
@@ -157,7 +161,7 @@ class _Search:
         checks: dict[str, Check] = {f"eager, on {count} derived inputs": checker.on_other_inputs}
         if checker.training_result is not None:
             checks["outputs and gradients in training mode"] = checker.in_training
-        for target in targets:
-            check = functools.partial(checker.on_target, target=target, unfixed=self._unfixed)
-            checks[f"{target} is no worse for the fixes"] = check
-        return checks
+        return checks | {_NO_WORSE.format(target): self._on_target(target) for target in targets}
+
+    def _on_target(self, target: str) -> Check:
+        return functools.partial(self.checker.on_target, target=target, unfixed=self._unfixed)

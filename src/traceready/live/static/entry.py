@@ -13,7 +13,12 @@ from torch import fx, nn
 from torch.fx.proxy import TraceError
 
 from traceready.graph import quiet
-from traceready.graph.private import is_fx_tracing, is_scripted_as_child, outside_tracers
+from traceready.graph.private import (
+    is_fx_tracing,
+    is_scripted_as_child,
+    ones_not_special,
+    outside_tracers,
+)
 from traceready.live.grading import Grade
 from traceready.live.static import rehearsals
 from traceready.live.static.context import Context
@@ -27,6 +32,8 @@ class Entry:
 
     def __init__(self, context: Context, targets: tuple[str, ...]) -> None:
         self.context, self.targets = context, targets
+        self.frees_ones = False
+        """Whether export is told that a size which the example makes 1 need not stay 1."""
         self._rehearsal = rehearsals.Rehearsal()
         # What rehearsals have shown, for each arrangement of training modes.
         self._styles: dict[tuple[bool, ...], Style] = {}
@@ -59,6 +66,14 @@ class Entry:
                 return style
             self._styles[modes] = style
         return self._styles[modes]
+
+    def for_export(self, forward: MethodType) -> Callable[..., Any]:
+        @functools.wraps(forward.__func__)
+        def freed(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            with ones_not_special():
+                return forward(*args, **kwargs)
+
+        return MethodType(freed, forward.__self__)
 
     def for_trace(self, forward: MethodType) -> Callable[..., Any]:
         if TRACE not in self.targets or torch.onnx.is_in_onnx_export():
@@ -97,14 +112,18 @@ class Entry:
 
 class _Forward:
     """`forward` itself, unless a tracer asks. FX takes it from the class, all others from the
-    instance, so no wrapper stands between an eager call, export or TorchScript and the code."""
+    instance, so no wrapper stands between an eager call or TorchScript and the code."""
 
     def __init__(self, entry: Entry, function: FunctionType) -> None:
         self.entry, self.function = entry, function
 
     def __get__(self, instance: nn.Module | None, owner: type | None = None) -> Any:
         if torch.compiler.is_compiling():
-            return self.function if instance is None else self.function.__get__(instance)
+            if instance is None:
+                return self.function
+            method = self.function.__get__(instance)
+            is_plain = torch.compiler.is_dynamo_compiling() or not self.entry.frees_ones
+            return method if is_plain else self.entry.for_export(method)
         if instance is None:
             return self.entry.for_fx(self.function) if is_fx_tracing() else self.function
         method = MethodType(self.function, instance)

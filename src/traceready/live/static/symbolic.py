@@ -50,7 +50,7 @@ class Signature:
 
     def stub(self) -> FunctionType:
         """A function from which FX can read the names, defaults and annotations."""
-        stub: FunctionType = eval(f"lambda {', '.join(['_', *self.names])}: None")
+        stub: FunctionType = eval(f"lambda {', '.join(['traced_root', *self.names])}: None")
         defaults = [self.default(name) for name in self.names]
         while defaults and defaults[0] is _EMPTY:
             del defaults[0]

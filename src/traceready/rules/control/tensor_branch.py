@@ -3,7 +3,7 @@ import ast
 from traceready.analysis import syntax
 from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.facts import Facts
-from traceready.editing.edits import Code, Fix, Hole, Replace, fix
+from traceready.editing.edits import Code, Fix, Hole, Replace, chain, fix
 from traceready.rules.fx import conditions
 from traceready.rules.fx.raise_on_shape import usual_outcome
 from traceready.rules.registry import Hit, rule
@@ -35,17 +35,23 @@ def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit |
 
 def _selected(branch: ast.If | ast.IfExp, facts: Facts) -> Fix | None:
     condition, arms = _condition(branch.test, facts), _arms(branch, facts)
-    if not condition or not arms:
+    if not condition or not arms or not facts.uses.is_pure(branch.test):
         return None
-    template, taken, other = arms
-    if not all(facts.uses.is_pure(arm) and _is_finite(arm, facts) for arm in (taken, other)):
+    template, *values = arms
+    if not all(facts.uses.is_pure(arm) and facts.value(arm).traced for arm in values):
         return None
-    if not all(facts.value(arm).is_tensor or facts.value(arm).traced for arm in (taken, other)):
+    taken = _harmless(values[0], condition, facts)
+    other = _harmless(values[1], Code("~condition", condition=condition), facts)
+    if not taken or not other:
         return None
     chosen = Code("torch.where(condition, a, b)", condition=condition, a=taken, b=other)
-    target = syntax.only_target(branch.body[0]) if isinstance(branch, ast.If) else None
-    new = Code(template, chosen=chosen, target=target or "")
-    return fix(Replace(branch, new), assuming="both arms give the same shape and type")
+    step = branch.body[0] if isinstance(branch, ast.If) else None
+    target = getattr(step, "target", None) or syntax.only_target(step)
+    edits = [Replace(branch, Code(template, chosen=chosen, target=target or ""))]
+    if isinstance(step, ast.Return) and not branch.orelse:
+        edits.append(Replace(facts.function.block(branch)[-1], []))
+    in_place = ", and nothing else sees the change in place" * isinstance(step, ast.AugAssign)
+    return fix(*edits, assuming=f"both arms give the same shape and type{in_place}")
 
 
 def _condition(test: ast.expr, facts: Facts) -> Hole | None:
@@ -55,7 +61,19 @@ def _condition(test: ast.expr, facts: Facts) -> Hole | None:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         operand = _condition(test.operand, facts)
         return Code("~condition", condition=operand) if operand else None
-    if isinstance(test, ast.BoolOp) or not facts.value(test).is_tensor:
+    if isinstance(test, ast.BoolOp):
+        terms = [term for value in test.values if (term := _condition(value, facts))]
+        symbol = "&" if isinstance(test.op, ast.And) else "|"
+        return chain(symbol, terms) if len(terms) == len(test.values) else None
+    if isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in syntax.SYMBOLS:
+        sides = [test.left, test.comparators[0]]
+        a, b = (
+            syntax.method_call(side, "item") or facts.cast_of(side, "builtins.float") or side
+            for side in sides
+        )
+        if [a, b] != sides and (facts.value(a).is_tensor or facts.value(b).is_tensor):
+            return Code(f"a {syntax.SYMBOLS[type(test.ops[0])]} b", a=a, b=b)
+    if not facts.value(test).is_tensor:
         return None
     is_bool = isinstance(test, ast.Compare) or facts.called_name(test) in ("any", "all", "isnan")
     return test if is_bool else Code("value != 0", value=test)
@@ -66,8 +84,11 @@ def _arms(branch: ast.If | ast.IfExp, facts: Facts) -> tuple[str, ast.expr, ast.
     if isinstance(branch, ast.IfExp):
         return "chosen", branch.body, branch.orelse
     first, second = syntax.only_statement(branch.body), syntax.only_statement(branch.orelse)
+    block = facts.function.block(branch)
     if facts.is_elif(branch):
         return None
+    if isinstance(first, ast.Return) and not branch.orelse and block[-2:-1] == [branch]:
+        second = block[-1]
     match first, second:
         case ast.Return(ast.expr() as taken), ast.Return(ast.expr() as other):
             return "return chosen", taken, other
@@ -77,7 +98,24 @@ def _arms(branch: ast.If | ast.IfExp, facts: Facts) -> tuple[str, ast.expr, ast.
             reads = facts.function.index.reads.get(name, [])
             old = next((read for read in reads if syntax.contains(branch, read)), None)
             return ("target = chosen", taken, old) if old else None
+        case ast.AugAssign(ast.Name() as target, operator, value), None if not branch.orelse:
+            return "target = chosen", ast.BinOp(target, operator, value), target
     return None
+
+
+def _harmless(arm: ast.expr, condition: Hole, facts: Facts) -> Hole | None:
+    """The arm in a form that is finite even where it is not chosen. There it divides by 1."""
+    if not isinstance(arm, ast.BinOp) or type(arm.op) not in syntax.SYMBOLS:
+        return arm if _is_finite(arm, facts) else None
+    left, right = _harmless(arm.left, condition, facts), _harmless(arm.right, condition, facts)
+    if isinstance(arm.op, ast.Div) and facts.value(arm.right).is_tensor and right:
+        right = Code("torch.where(condition, divisor, 1)", condition=condition, divisor=right)
+    elif isinstance(arm.op, ast.Div) and syntax.number(arm.right) is None:
+        right = None if facts.value(arm.right).traced else right
+    if not left or not right:
+        return None
+    is_same = (left, right) == (arm.left, arm.right) and hasattr(arm, "lineno")
+    return arm if is_same else Code(f"a {syntax.SYMBOLS[type(arm.op)]} b", a=left, b=right)
 
 
 def _is_finite(arm: ast.expr, facts: Facts) -> bool:

@@ -2,9 +2,12 @@ import ast
 
 from traceready.analysis import placement, syntax
 from traceready.analysis.facts import Facts
+from traceready.analysis.names import Global
 from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+
+_MEANT = "`{}` is on the device that was meant"
 
 
 @rule(
@@ -20,10 +23,23 @@ def cuda_call(call: ast.Call, facts: Facts) -> Hit | None:
     if not tensor or facts.resolve(call.func):
         return None
     if syntax.method_call(call, "to"):
-        device = syntax.string(syntax.only_argument(call)) or ""
-        if not device.startswith("cuda"):
+        device = syntax.only_argument(call)
+        if not device or not _may_be_gpu(device, facts):
             return None
+        if (chosen := facts.definitions.assigned(device)) and not facts.value(chosen).traced:
+            source = placement.traced_input(chosen, facts)
+            edit = Replace(chosen, Code("x.device", x=source or ""))
+            change = fix(edit, assuming=_MEANT.format(source)) if source else None
+            return Hit(call, "this ties the graph to the device that it is captured on", change)
     return Hit(call, "this ties the graph to a GPU", _following(call, tensor, facts))
+
+
+def _may_be_gpu(device: ast.expr, facts: Facts) -> bool:
+    """Whether this spells a GPU, or is a variable that was given one, as a choice or not."""
+    found = facts.resolve(device)
+    spelling = found.value if isinstance(found, Global) else facts.definitions.assigned(device)
+    texts = map(syntax.string, ast.walk(spelling or device))
+    return any(text and text.startswith("cuda") for text in texts)
 
 
 def _following(call: ast.Call, tensor: ast.expr, facts: Facts) -> Fix | None:
@@ -37,7 +53,7 @@ def _following(call: ast.Call, tensor: ast.expr, facts: Facts) -> Fix | None:
     if not source or (not is_built and facts.value(tensor).traced):
         return None
     edit = _moved(choice or call, tensor, source)
-    return fix(edit, assuming=f"`{source}` is on the device that was meant")
+    return fix(edit, assuming=_MEANT.format(source))
 
 
 def _choice(call: ast.Call, tensor: ast.expr, facts: Facts) -> ast.If | ast.IfExp | None:

@@ -3,7 +3,7 @@ import ast
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind, Traced
-from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.editing.edits import Code, Fix, Replace, call_of, fix
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
 
@@ -36,7 +36,8 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
     if facts.uses.is_metadata(node) or is_new:
         change = fix(Replace(node, node.value), assuming=doubt)
     elif facts.uses.is_ever_written(node):
-        return Hit(node, "a graph does not record a change through `.data`", None, _READ)
+        message = "a graph does not record a change through `.data`"
+        return Hit(node, message, _out_of_place(node, statement, facts), _READ | {FX})
     else:
         written = isinstance(node.value, ast.Name) and any(
             map(facts.uses.is_written, facts.function.index.reads[node.value.id])
@@ -55,6 +56,21 @@ def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) ->
     value = getattr(statement, "value", None)
     if not value or syntax.only_target(statement) is not node or type(node.value) is not ast.Name:
         return None
-    new = Code("x = value.detach() + (x - x.detach())", x=node.value, value=value)
+    return _with_values(statement, node.value, Code("value.detach()", value=value))
+
+
+def _out_of_place(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:
+    """`x.data.clamp_(0, 1)`, on a tensor that the function has made."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not isinstance(call, ast.Call) or getattr(call.func, "value", None) is not node:
+        return None
+    if not facts.definitions.assigned(node.value):
+        return None
+    method = Code("x.detach().clone().NAME", x=node.value, NAME=syntax.last_name(call.func))
+    return _with_values(statement, node.value, call_of(method, call.args, syntax.keywords(call)))
+
+
+def _with_values(statement: ast.stmt, tensor: ast.expr, values: Code) -> Fix:
+    new = Code("x = values + (x - x.detach())", x=tensor, values=values)
     assumption = "the tensor is finite, keeps its shape, and is seen under no other name"
     return fix(Replace(statement, new), assuming=assumption)

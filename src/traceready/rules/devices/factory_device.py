@@ -25,7 +25,8 @@ def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
     if Fate.MEETS not in fates or Fate.MOVED in fates:
         return None
     message = f"`{facts.text(call.func)}` builds on the CPU, and then meets the model's tensors"
-    source = placement.traced_input(call, facts)
+    certain = placement.traced_input(call, facts)
+    source = certain or placement.traced_input(call, facts, certain=False)
     if not source:
         return Hit(call, message)
     device = Code("x.device", x=source)
@@ -33,7 +34,9 @@ def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
     if name in torch_words.RANDOM_FACTORIES or name == "stack":  # A GPU has its own random stream.
         edit = Replace(call, Code("x.to(device)", x=call, device=device))
     doubt = None
-    if facts.mentions(".cpu("):
+    if not certain:
+        doubt = f"`{source}` is a tensor"
+    elif facts.mentions(".cpu("):
         doubt = f"the tensors that it meets are on the device of `{source}`"
     elif not facts.value(call).traced and fates.keys() != {Fate.MEETS}:
         doubt = "its other uses accept a traced tensor"

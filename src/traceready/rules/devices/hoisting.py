@@ -18,7 +18,7 @@ def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
         return None
     fixed = {k: v for k, v in options.items() if k == "dtype" and facts.dotted(v)}
     name = facts.fresh_attribute(_name(call, facts))
-    place = _registering(cls, name, call_of(Code("torch.tensor"), call.args, fixed), literal, facts)
+    place = registering(cls, name, call_of(Code("torch.tensor"), call.args, fixed), literal, facts)
     if not place:
         return None
     use = Code("self.NAME", self=self_name, NAME=name)
@@ -28,7 +28,7 @@ def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
     doubts = (
         buffers.class_doubt(cls, facts),
         buffers.use_doubt(call, facts),
-        _construction_doubt(cls, facts),
+        construction_doubt(cls, facts),
         not literal and "the values do not change after construction",
         not only_read and "the code that receives the tensor lets it follow the model",
         "dtype" in options.keys() - fixed and "the input is never in double precision",
@@ -41,7 +41,7 @@ def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
     )
 
 
-def _registering(cls: Class, name: str, value: Code, literal: bool, facts: Facts) -> Edit | None:
+def registering(cls: Class, name: str, value: Code, literal: bool, facts: Facts) -> Edit | None:
     if constructor := cls.methods.get("__init__"):
         start = buffers.base_constructor_call(constructor)
         if not start or constructor.self_name != facts.function.self_name:
@@ -63,7 +63,7 @@ def _registering(cls: Class, name: str, value: Code, literal: bool, facts: Facts
     return Insert(first, [Code(template, name=Quoted(name), value=value)])
 
 
-def _construction_doubt(cls: Class, facts: Facts) -> str | None:
+def construction_doubt(cls: Class, facts: Facts) -> str | None:
     for subclass in facts.classes.subclasses(cls):
         constructor = subclass.methods.get("__init__")
         start = constructor and buffers.base_constructor_call(constructor)

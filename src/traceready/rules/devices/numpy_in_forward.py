@@ -42,13 +42,13 @@ def _has_own_rule(call: ast.Call, dotted: str, facts: Facts) -> bool:
 
 
 def _product(call: ast.Call, facts: Facts) -> Fix | None:
-    shape, python = syntax.only_argument(call), facts.analysis.python
-    if not shape or facts.value(shape).kind is not Kind.SHAPE or (python and python < (3, 8)):
+    shape = syntax.only_argument(call)
+    if not shape or facts.value(shape).kind is not Kind.SHAPE:
         return None
     as_int = facts.uses.must_be_int(call) or facts.cast_of(facts.parent(call), "builtins.int")
     alike = as_int or arithmetic.only_scales_tensors(call, facts)
     doubt = None if alike else "a Python int can stand in for the numpy one"
-    return arithmetic.symbolic(call, facts, ChangeCall(call, Code("math.prod")), assuming=doubt)
+    return arithmetic.symbolic(call, facts, ChangeCall(call, Code("_size_prod")), assuming=doubt)
 
 
 def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
@@ -67,13 +67,22 @@ def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
 
     edits: list[Edit] = []
     casts = []
+    inside: ast.Call | None = None
     for end in facts.uses.ends(call, carrier):
         conversion = facts.parent(end)
-        if not isinstance(conversion, ast.Call) or not facts.cast_of(conversion, *_TO_TENSOR):
+        if not isinstance(conversion, ast.Call) or not facts.calls(conversion, *_TO_TENSOR):
             return None
-        casts.append(syntax.last_name(facts.parent(conversion) or conversion))
-        if end is not call:
-            edits.append(Replace(conversion, conversion.args[0]))
+        options = syntax.keywords(conversion)
+        if conversion.args != [end] or options.keys() - {"dtype", "device"}:
+            return None
+        cast = syntax.last_name(facts.parent(conversion) or conversion)
+        casts.append("float" if "dtype" in options else cast)
+        if any(
+            syntax.contains(conversion, part) for part in computed if syntax.contains(part, call)
+        ):
+            inside = conversion  # Its fix would overlap that of the call.
+        elif end is not call:
+            edits.append(Replace(conversion, _converted(conversion.args[0], conversion)))
     is_cast = {*casts} <= {"float", "double", "half", "type_as"}
     if name == "arange" and computed and not is_cast:
         return None
@@ -81,7 +90,14 @@ def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
     add: dict[str, Code | ast.expr] = {} if whole else {"dtype": Code("torch.float64")}
     direct = facts.parent(call)
     if isinstance(direct, ast.Call):
-        edits.append(Replace(direct, call_of(Code(f"torch.{name}"), call.args, add)))
+        built = call_of(Code(f"torch.{name}"), call.args, add)
+        edits.append(Replace(direct, _converted(built, direct)))
     else:
+        edits += [Replace(inside.func, Code("torch.as_tensor"))] if inside else []
         edits.append(ChangeCall(call, Code(f"torch.{name}"), add=add))
     return fix(*edits, assuming="torch rounds as numpy does")
+
+
+def _converted(tensor: Code | ast.expr, conversion: ast.Call) -> Code | ast.expr:
+    options = syntax.keywords(conversion)
+    return call_of(Code("x.to", x=tensor), [], options) if options else tensor

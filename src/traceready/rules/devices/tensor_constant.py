@@ -10,12 +10,14 @@ from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, TRACE
 
 _MAX_STACKED = 9
+_FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy")
+_MESSAGE = "this tensor is captured as a constant without a name"
 
 
 @rule(
     "tensor-constant",
     on=ast.Call,
-    names={"tensor", "as_tensor", "new_tensor"},
+    names={"tensor", "as_tensor", "new_tensor", "from_numpy"},
     breaks={FX, TRACE, EXPORT, ONNX},
     remedy="build it once, as a non-persistent buffer of the module",
     always=True,
@@ -23,10 +25,17 @@ _MAX_STACKED = 9
 def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     """A tensor that `forward` builds from Python data is captured as a constant without a name."""
     owner = syntax.method_call(call, "new_tensor")
-    if not call.args or not (owner or facts.calls(call, "torch.tensor", "torch.as_tensor")):
+    if not call.args or not (owner or facts.calls(call, *_FROM_DATA)):
         return None
     data = call.args[0]
     value = facts.value(data)
+    if value.kind is Kind.NUMPY and not value.traced and not owner:
+        listed = (
+            data.args if isinstance(data, ast.Call) and facts.calls(data, "numpy.array") else []
+        )
+        is_literal = bool(listed) and _is_literal(listed[0], facts)
+        can_move = (is_literal or _is_settled(data, facts)) and len(call.args) == 1
+        return Hit(call, _MESSAGE, hoisted(call, facts, literal=False) if can_move else None)
     if value.traced or value.kind not in (*NUMBERS, *SEQUENCES, Kind.BOOL):
         return None
     if value.kind in SEQUENCES and (value.item().is_tensor or value.items == ()):
@@ -38,7 +47,7 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
             fixes.append(hoisted(call, facts, literal=_is_literal(data, facts)))
         fixes.append(_constructed(call, owner, facts))
     best = min(filter(None, fixes), key=lambda one: bool(one.assumption), default=None)
-    return Hit(call, "this tensor is captured as a constant without a name", best)
+    return Hit(call, _MESSAGE, best)
 
 
 def _is_literal(data: ast.expr, facts: Facts) -> bool:

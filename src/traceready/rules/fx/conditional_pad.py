@@ -3,7 +3,7 @@ import ast
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Traced
-from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
+from traceready.editing.edits import Code, Edit, Fix, Hole, Replace, call_of, fix
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, TRACE
 
@@ -29,44 +29,69 @@ def conditional_pad(branch: ast.If, facts: Facts) -> Hit | None:
 
 
 def padding_in(branch: ast.If, facts: Facts) -> ast.Call | None:
-    """The call in `if <sizes>: x = F.pad(x, ...)`."""
-    statement = syntax.only_statement(branch.body)
-    call, target = getattr(statement, "value", None), syntax.only_target(statement)
+    """The call in `if <sizes>: x = F.pad(x, ...)`, before which the amounts may be worked out."""
+    *steps, last = branch.body
+    call = getattr(last, "value", None)
     if branch.orelse or not isinstance(call, ast.Call) or not facts.calls(call, _PAD):
         return None
-    value = facts.value(branch.test)
+    if not all(isinstance(syntax.only_target(step), ast.Name) for step in steps):
+        return None
+    value, target = facts.value(branch.test), syntax.only_target(last)
+    if isinstance(last, ast.Return) and (after := _next_return(branch, facts)):
+        target = after.value
     sized = value.traced is Traced.INPUT and not value.contents and not value.is_tensor
     return call if sized and target and call.args and syntax.same(target, call.args[0]) else None
 
 
+def _next_return(branch: ast.If, facts: Facts) -> ast.Return | None:
+    block = facts.function.block(branch)
+    return block[-1] if block[-2:-1] == [branch] and isinstance(block[-1], ast.Return) else None
+
+
 def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
+    *steps, last = branch.body
     amounts = syntax.argument(call, 1, "pad")
     terms = syntax.operands(facts.definitions.assigned(branch.test) or branch.test, ast.Or)
-    tested = [_zero_unless(term) for term in terms]
     if not isinstance(amounts, syntax.Display) or not facts.uses.is_pure(branch.test):
         return None
-    zeros = {ast.dump(found[0]) for found in tested if found}
+    if not all(facts.uses.is_pure(step) and _stays_inside(step, branch, facts) for step in steps):
+        return None
+    tested = [_zero_unless(term) for term in terms]
+    zeros = {_spelling(found[0], facts) for found in tested if found}
     new: list[Hole] = []
     for amount in amounts.elts:
-        if _is_zero(amount, zeros, facts):
+        if syntax.number(amount) == 0 or (None not in tested and _is_zero(amount, zeros, facts)):
             new.append(amount)
-        elif len(terms) == 1 and (step := _step_of(amount, zeros)):
+        elif len(terms) == 1 and (step := _step_of(amount, zeros, facts)):
             new.append(Code("amount % step", amount=amount, step=step))
+        elif len(terms) == 1 and _is_shortfall(amount, terms[0], facts):
+            new.append(Code("_size_max(amount, 0)", amount=amount))
         else:
             return None
-    if None in tested:
-        return None
     doubt = None
     if any(found and found[1] and not facts.value(found[0]).natural for found in tested):
         doubt = "the amount is never negative"
-    elif facts.uses.is_ever_written(call):
+    elif isinstance(last, ast.Return) or facts.uses.is_ever_written(call):
         doubt = "changing a copy of the tensor is as good as changing the tensor"
-    statement: Code | ast.stmt = branch.body[0]
+    statement: Code | ast.stmt = last
     if new != amounts.elts:
         options = {k: v for k, v in syntax.keywords(call).items() if k != "pad"}
-        padded = call_of(call.func, [call.args[0], Code("[a]", a=new), *call.args[2:]], options)
-        statement = Code("x = padded", x=call.args[0], padded=padded)
-    return fix(Replace(branch, [statement]), assuming=doubt)
+        sides = Code("[a]" if isinstance(amounts, ast.List) else "(a,)", a=new)
+        padded = call_of(call.func, [call.args[0], sides, *call.args[2:]], options)
+        template = "return padded" if isinstance(last, ast.Return) else "x = padded"
+        statement = Code(template, x=call.args[0], padded=padded)
+    edits: list[Edit] = [Replace(branch, [*steps, statement])]
+    if isinstance(last, ast.Return) and (after := _next_return(branch, facts)):
+        edits.append(Replace(after, []))
+    return fix(*edits, assuming=doubt)
+
+
+def _stays_inside(step: ast.stmt, branch: ast.If, facts: Facts) -> bool:
+    """Whether this only names a number, for the branch alone."""
+    name = syntax.only_target(step)
+    assert isinstance(name, ast.Name)
+    reads = facts.definitions.readers(name)
+    return not facts.bound(name).is_tensor and all(syntax.contains(branch, read) for read in reads)
 
 
 def _zero_unless(term: ast.expr) -> tuple[ast.expr, bool] | None:
@@ -82,21 +107,49 @@ def _zero_unless(term: ast.expr) -> tuple[ast.expr, bool] | None:
     return None
 
 
+def _expanded(node: ast.expr, facts: Facts) -> ast.expr:
+    """The expression that a local name stands for, while that would still give the same."""
+    source = facts.definitions.assigned(node)
+    is_same = (
+        source and facts.uses.is_pure(source) and facts.definitions.unchanged(source, source, node)
+    )
+    return _expanded(source, facts) if source and is_same else node
+
+
+def _spelling(node: ast.expr, facts: Facts) -> str:
+    return ast.dump(_expanded(node, facts))
+
+
 def _is_zero(node: ast.expr, zeros: set[str], facts: Facts) -> bool:
+    node = _expanded(node, facts)
     if syntax.number(node) == 0 or ast.dump(node) in zeros:
         return True
-    if source := facts.definitions.assigned(node):
-        return facts.definitions.unchanged(source, source, node) and _is_zero(source, zeros, facts)
-    if not isinstance(node, ast.BinOp) or not _is_zero(node.left, zeros, facts):
+    if not isinstance(node, ast.BinOp):
+        return False
+    if isinstance(node.op, ast.Mod) and (step := _step_of(node.left, zeros, facts)):
+        return syntax.same(step, node.right)
+    if not _is_zero(node.left, zeros, facts):
         return False
     if isinstance(node.op, ast.FloorDiv | ast.Mult | ast.Mod):
         return bool(syntax.number(node.right))
     return isinstance(node.op, ast.Add | ast.Sub) and _is_zero(node.right, zeros, facts)
 
 
-def _step_of(amount: ast.expr, zeros: set[str]) -> ast.expr | None:
+def _step_of(amount: ast.expr, zeros: set[str], facts: Facts) -> ast.expr | None:
     """`k` in `k - n % k`, where the branch tests `n % k`."""
-    match amount:
-        case ast.BinOp(step, ast.Sub(), ast.BinOp(op=ast.Mod(), right=divisor) as rest):
-            return step if ast.dump(rest) in zeros and syntax.same(step, divisor) else None
+    match _expanded(amount, facts):
+        case ast.BinOp(step, ast.Sub(), rest) if _spelling(rest, facts) in zeros:
+            match _expanded(rest, facts):
+                case ast.BinOp(op=ast.Mod(), right=divisor) if syntax.same(step, divisor):
+                    return step
     return None
+
+
+def _is_shortfall(amount: ast.expr, test: ast.expr, facts: Facts) -> bool:
+    """Whether this is `m - n`, where the branch tests `n < m`."""
+    match test, _expanded(amount, facts):
+        case ast.Compare(n, [ast.Lt()], [m]), ast.BinOp(left, ast.Sub(), right):
+            return syntax.same(left, m) and syntax.same(right, n)
+        case ast.Compare(m, [ast.Gt()], [n]), ast.BinOp(left, ast.Sub(), right):
+            return syntax.same(left, m) and syntax.same(right, n)
+    return False

@@ -8,7 +8,6 @@ from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, Kind
 from traceready.editing.edits import Code, Edit, Hole, Quoted, Replace, chain
 
-_SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _TYPE_TESTS = ("builtins.isinstance", "torch.is_tensor")
 _HANDLED = ("_expect", "_is_proxy", "_is_symbolic")
 
@@ -78,12 +77,12 @@ def _comparisons(test: ast.Compare, facts: Facts) -> list[Hole] | None:
             return [Code("a == b", a=a, b=b) for a, b in zip(left.elts, right.elts, strict=True)]
     sides = [left, *test.comparators]
     holds_proxies = any(v.traced and not v.is_proxy for v in map(facts.value, sides))
-    if holds_proxies or not all(type(op) in _SYMBOLS for op in test.ops):
+    if holds_proxies or not all(type(op) in syntax.SYMBOLS for op in test.ops):
         return None
     if len(sides) == 2:
         return [test]
     pairs = zip(test.ops, pairwise(sides), strict=True)
-    return [Code(f"a {_SYMBOLS[type(op)]} b", a=a, b=b) for op, (a, b) in pairs]
+    return [Code(f"a {syntax.SYMBOLS[type(op)]} b", a=a, b=b) for op, (a, b) in pairs]
 
 
 def expecting(

@@ -47,9 +47,11 @@ def _as_function(call: ast.Call, layer: str, facts: Facts) -> Fix | None:
         use = facts.parent(read)
         if not isinstance(use, ast.Call) or use.func is not read or use.keywords:
             return None
-        if any(syntax.contains(given, other) for given in use.args for other in layers):
+        function = Code(FUNCTIONALS[layer].name)
+        if options and any(syntax.contains(given, one) for given in use.args for one in layers):
             return None
-        edits.append(Replace(use, call_of(Code(FUNCTIONALS[layer].name), use.args, options)))
+        new = call_of(function, use.args, options)
+        edits.append(Replace(use, new) if options else Replace(read, function))
     return fix(*edits)
 
 
@@ -61,6 +63,8 @@ def _options(call: ast.Call, layer: str, facts: Facts) -> dict[str, Hole] | None
     if not given.keys() <= {*function.parameters}:
         return None
     options: dict[str, Hole] = {**given}
+    if layer == "Flatten":
+        options.setdefault("start_dim", 1)
     if function.name == "F.pad":
         padding = options.pop("padding", None)
         kind = facts.value(given["padding"]).kind if padding else Kind.UNKNOWN

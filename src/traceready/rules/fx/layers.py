@@ -29,6 +29,7 @@ FUNCTIONALS = _table("""
     Hardtanh F.hardtanh min_val max_val inplace
     Softplus F.softplus beta threshold
     Softsign F.softsign
+    Flatten torch.flatten start_dim end_dim
     Sigmoid torch.sigmoid
     Tanh torch.tanh
     LogSigmoid F.logsigmoid

@@ -3,9 +3,10 @@ import ast
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
-from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.editing.edits import Code, Fix, Insert, Replace, fix
 from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules.sizes.size_list import copied_shape
+from traceready.targets import FX, SCRIPT
 
 _LOOPS = ast.For | ast.ListComp | ast.GeneratorExp | ast.Call
 
@@ -13,21 +14,27 @@ _LOOPS = ast.For | ast.ListComp | ast.GeneratorExp | ast.Call
 @rule(
     "traced-iteration",
     on=(ast.For, ast.ListComp, ast.GeneratorExp, ast.Call),
-    breaks={FX},
+    breaks={FX, SCRIPT},
     remedy="unpack the parts into names first, as in `q, k, v = x.chunk(3)`",
 )
 def traced_iteration(loop: _LOOPS, facts: Facts) -> Hit | None:
-    """FX does not know how many parts `chunk` or `split` gives, so it cannot loop over them."""
+    """FX does not know how many parts a shape or a `chunk` has, so it cannot loop over them."""
     if isinstance(loop, ast.Call):
         if len(loop.args) != 2 or not syntax.is_name(loop.func, "map"):
             return None
         parts = loop.args[1]
     else:
         parts = loop.iter if isinstance(loop, ast.For) else loop.generators[0].iter
+    if isinstance(loop, ast.Call) and isinstance(parts, syntax.Display):
+        return Hit(loop, "TorchScript has no `map`", _unpacked(loop, parts, facts), {SCRIPT})
     value = facts.value(parts)
-    if value.kind is not Kind.TUPLE or not value.is_proxy:
+    if value.kind not in (Kind.TUPLE, Kind.SHAPE) or not value.is_proxy:
         return None
-    return Hit(parts, "FX cannot loop over a traced tuple", _unpacked(loop, parts, facts))
+    if value.kind is Kind.SHAPE and isinstance(loop, ast.expr) and copied_shape(loop, facts):
+        return None
+    change = _unpacked(loop, parts, facts) or _counted(loop, parts, facts)
+    breaks = None if isinstance(loop, ast.Call) else {FX}
+    return Hit(parts, "FX cannot loop over a traced tuple", change, breaks)
 
 
 def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
@@ -52,5 +59,49 @@ def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
             return None
     if syntax.names_in(element) & syntax.names_in(names):
         return None
-    new = [Code("names = value", names=names, value=value) for value in (parts, each)]
+    values: list[Code | ast.expr] = [each] if syntax.same(parts, names) else [parts, each]
+    new = [Code("names = value", names=names, value=value) for value in values]
     return fix(Replace(statement, new))
+
+
+def _counted(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
+    """Index the parts, where the code says how many it expects."""
+    if isinstance(parts, ast.Subscript) and facts.uses.is_pure(parts):
+        sizes = [Code("shape[axis]", shape=parts.value, axis=axis) for axis in _axes(parts.slice)]
+        edit = Replace(parts, Code("[sizes]", sizes=sizes))
+        return fix(edit, assuming="the tensor has these axes") if sizes else None
+    chunk = facts.definitions.assigned(parts) or parts
+    if not isinstance(chunk, ast.Call) or facts.uses.operation(chunk) != "chunk":
+        return None
+    count = syntax.argument(chunk, int(bool(facts.dotted(chunk.func))), "chunks")
+    if (
+        not count
+        or facts.value(count).traced
+        or not facts.definitions.unchanged(count, chunk, parts)
+    ):
+        return None
+    name, index = syntax.last_name(parts) or facts.fresh_name("parts"), facts.fresh_name("index")
+    listed = Replace(parts, Code("[name[i] for i in range(n)]", name=name, i=index, n=count))
+    assumption = "`chunk` gives as many parts as it is asked for"
+    if chunk is not parts:
+        return fix(listed, assuming=assumption)
+    statement = facts.function.statement(loop)
+    around = (outer for outer in facts.function.ancestors(loop) if not isinstance(outer, ast.stmt))
+    is_plain = isinstance(statement, ast.Assign | ast.Return | ast.For) and all(
+        isinstance(outer, ast.Call | ast.BinOp | ast.Attribute | ast.keyword) for outer in around
+    )
+    if not is_plain or not facts.uses.is_pure(chunk):
+        return None
+    named = Insert(statement, [Code("name = chunk", name=name, chunk=chunk)])
+    return fix(named, listed, assuming=assumption, claims=[f"{facts.function.key}.{name}"])
+
+
+def _axes(index: ast.expr) -> range:
+    """The axes in a slice such as `-2:` or `1:3`; none if their number depends on the rank."""
+    if not isinstance(index, ast.Slice) or index.step:
+        return range(0)
+    start = syntax.number(index.lower) if index.lower else 0
+    stop = syntax.number(index.upper) if index.upper else 0
+    if not isinstance(start, int) or not isinstance(stop, int) or start < 0 < stop:
+        return range(0)
+    return range(start, stop)

@@ -21,13 +21,13 @@ def checkpoint_branch(call: ast.Call, facts: Facts) -> Hit | None:
     message = "TorchScript cannot compile `checkpoint`"
     branches = (b for b in facts.function.ancestors(call) if isinstance(b, ast.If | ast.IfExp))
     branch = next(branches, None)
-    if not branch or not branch.orelse:
+    if not branch:
         return Hit(call, message)
-    other = branch.orelse if isinstance(branch.orelse, ast.expr) else branch.orelse[0]
-    first = branch.body if isinstance(branch.body, ast.expr) else branch.body[0]
-    in_first = syntax.contains(first, call) or (
-        isinstance(branch, ast.If) and syntax.position(call) < syntax.position(other)
-    )
+    first = [branch.body] if isinstance(branch.body, ast.expr) else branch.body
+    in_first = any(syntax.contains(part, call) for part in first)
+    returns_early = isinstance(branch, ast.If) and in_first and syntax.exits(branch.body)
+    if not branch.orelse and not returns_early:
+        return Hit(call, message)
     template = (
         "test and not torch.jit.is_scripting()" if in_first else "test or torch.jit.is_scripting()"
     )

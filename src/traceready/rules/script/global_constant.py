@@ -4,10 +4,10 @@ import re
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.names import Global
-from traceready.analysis.values import NUMBERS, Kind
-from traceready.editing.edits import Code, Edit, Fix, Replace, fix
+from traceready.analysis.values import NUMBERS, Kind, Value
+from traceready.editing.edits import AddParameter, Code, Edit, Fix, Replace, fix
 from traceready.rules.registry import Hit, rule
-from traceready.rules.script import constants
+from traceready.rules.script import constants, types
 from traceready.targets import SCRIPT
 
 
@@ -23,17 +23,36 @@ def global_constant(name: ast.Name, facts: Facts) -> Hit | None:
     if name.id not in function.module.globals or name.id in function.index.bindings:
         return None
     found = facts.resolve(name)
-    if not isinstance(found, Global) or facts.value(name).kind not in (
-        *NUMBERS,
-        Kind.BOOL,
-        Kind.STR,
-    ):
+    if not isinstance(found, Global) or not _is_constant(facts.value(name)):
         return None
     reads = [r for r in function.index.reads[name.id] if function.statement(r) is not function.node]
     if not reads or name is not min(reads, key=syntax.position):
         return None
     message = f"TorchScript cannot read the global `{name.id}`"
-    return Hit(name, message, _on_class(found, reads, facts))
+    change = _on_class(found, reads, facts) if facts.cls else _as_default(name, facts)
+    return Hit(name, message, change)
+
+
+def _is_constant(value: Value) -> bool:
+    if value.kind is Kind.TUPLE and value.items:
+        return all(map(_is_constant, value.items))
+    return value.kind in (*NUMBERS, Kind.BOOL, Kind.STR)
+
+
+def _as_default(name: ast.Name, facts: Facts) -> Fix | None:
+    """A last parameter of the same name, whose default is the global."""
+    function, kind = facts.function, types.annotation(facts.value(name))
+    given = function.node.args
+    if not kind or not function.is_at_top or not given.args or not types.can_annotate(facts):
+        return None
+    defined = function.module.globals[name.id][-1]
+    if given.vararg or given.kwarg or given.kwonlyargs or defined.lineno > function.node.lineno:
+        return None
+    last = given.args[-1]
+    if facts.mentions("=(", "= (") and last in function.defaults:  # Its brackets may be in the way.
+        return None
+    edit = AddParameter(function.defaults.get(last, last), name.id, kind, Code("a", a=name))
+    return fix(edit, assuming=f"`{name.id}` is not changed after import", claims=[function.key])
 
 
 def _on_class(found: Global, reads: list[ast.Name], facts: Facts) -> Fix | None:

@@ -7,6 +7,9 @@ from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules.registry import Hit, rule
 from traceready.targets import SCRIPT
 
+_WEIGHTED = ("Linear", "Conv", "Embedding")
+_ALIKE = "all parameters have one device and one type"
+
 
 @rule(
     "next-parameter",
@@ -27,17 +30,22 @@ def next_parameter(call: ast.Call, facts: Facts) -> Hit | None:
 
 def _named(call: ast.Call, owner: ast.expr, facts: Facts) -> Fix | None:
     constructor = facts.cls.methods.get("__init__") if facts.cls else None
-    if not constructor or not syntax.is_name(owner, facts.function.self_name):
+    uses = (facts.parent(end) or end for end in facts.uses.ends(call, lambda _node, _parent: None))
+    if not all(
+        syntax.last_name(use).startswith(("device", "dtype", "is_cuda", "new")) for use in uses
+    ):
         return None
-    if syntax.last_name(facts.parent(call) or call) not in ("device", "dtype", "is_cuda"):
+    if torch_words.layer_name(facts.value(owner).cls).startswith(_WEIGHTED):
+        return fix(Replace(call, Code("layer.weight", layer=owner)), assuming=_ALIKE)
+    if not constructor or not syntax.is_name(owner, facts.function.self_name):
         return None
     for statement in constructor.node.body:
         name = constructor.own_attribute(syntax.only_target(statement))
         built = getattr(statement, "value", None)
         if name and isinstance(built, ast.Call):
             layer = torch_words.layer_name(facts.of(constructor).dotted(built.func))
-            if layer == "Parameter" or layer.startswith(("Linear", "Conv", "Embedding")):
+            if layer == "Parameter" or layer.startswith(_WEIGHTED):
                 template = "self.NAME" if layer == "Parameter" else "self.NAME.weight"
                 edit = Replace(call, Code(template, self=owner, NAME=name))
-                return fix(edit, assuming="all parameters have one device and one type")
+                return fix(edit, assuming=_ALIKE)
     return None

@@ -1,8 +1,10 @@
 import ast
 
+from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
-from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.editing.edits import Code, Fix, Replace, call_of, fix
+from traceready.rules.fx.layers import FUNCTIONALS
 from traceready.rules.registry import Hit, rule
 from traceready.targets import FX, SCRIPT
 
@@ -31,7 +33,60 @@ def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
     listed = [e for store in facts.stores(node) for e in getattr(store.value, "elts", ())]
     is_registered = "" in stores or wraps or any(isinstance(e, ast.Attribute) for e in listed)
     message = f"`self.{node.attr}` is a Python list of layers, which is no part of the model"
-    return Hit(node, message, _children(node, facts), {SCRIPT} if is_registered else None)
+    change = _unrolled(node, facts) or _wrapped(node, facts) or _children(node, facts)
+    return Hit(node, message, change, {SCRIPT} if is_registered else None)
+
+
+def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | None:
+    """The expression that makes the list, if nothing in sight changes the list afterwards."""
+    stores = facts.stores(node)
+    if len(stores) != 1 or not stores[0].in_constructor or not stores[0].value:
+        return None
+    for owner, read in facts.attribute_reads(node.attr):
+        use = owner.parent(read)
+        if isinstance(use, ast.Attribute) or isinstance(
+            getattr(use, "ctx", 0), ast.Store | ast.Del
+        ):
+            return None
+    return facts.of(stores[0].function), stores[0].value
+
+
+def _unrolled(node: ast.Attribute, facts: Facts) -> Fix | None:
+    """`for step in self.steps: x = step(x)`, where the list holds attributes of the module."""
+    loop, made = facts.parent(node), _only_list(node, facts)
+    if not isinstance(loop, ast.For) or loop.orelse or not made:
+        return None
+    names = [
+        made[0].function.own_attribute(part) or "" for part in getattr(made[1], "elts", [None])
+    ]
+    match loop.target, loop.body:
+        case ast.Name(id=step), [
+            ast.Assign([target], ast.Call(ast.Name(id=called), given, []))
+        ] if step == called and all(names) and len(facts.function.index.reads[step]) == 1:
+            calls = [
+                call_of(Code("self.NAME", self=node.value, NAME=name), given) for name in names
+            ]
+            steps = [Code("target = call", target=target, call=call) for call in calls]
+            return fix(
+                Replace(loop, steps), assuming="neither the list nor a layer is replaced later"
+            )
+    return None
+
+
+def _wrapped(node: ast.Attribute, facts: Facts) -> Fix | None:
+    """`nn.ModuleList`, where it adds no key to `state_dict` and no layer minds the mode."""
+    made = _only_list(node, facts)
+    if not made or made[0].function.module is not facts.function.module:
+        return None
+    owner, value = made
+    parts = [value.elt] if isinstance(value, ast.ListComp) else getattr(value, "elts", [])
+    layers = [torch_words.layer_name(owner.dotted(getattr(part, "func", part))) for part in parts]
+    if not layers or not all(name in FUNCTIONALS and not name.endswith("Loss") for name in layers):
+        return None
+    if any(name.startswith("Dropout") for name in layers):
+        return None
+    edit = Replace(value, Code("nn.ModuleList(layers)", layers=value))
+    return fix(edit, assuming="nothing needs a Python list there, and new submodules are harmless")
 
 
 def _children(node: ast.Attribute, facts: Facts) -> Fix | None:

@@ -8,7 +8,6 @@ from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, Kind, Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
-from traceready.editing.namespace import is_helper
 from traceready.targets import FX
 
 _FLOAT_CASTS = ("builtins.float",)
@@ -115,14 +114,11 @@ def in_double(node: ast.expr, facts: Facts) -> Hole:
         return in_double(inner, facts) if follows_size(inner, facts) else node
     if not follows_size(node, facts):
         return node
-    symbol = _SYMBOLS.get(type(node.op)) if isinstance(node, ast.BinOp) else None
+    symbol = syntax.SYMBOLS.get(type(node.op)) if isinstance(node, ast.BinOp) else None
     if symbol and isinstance(node, ast.BinOp) and facts.value(node).kind is not Kind.INT:
         left, right = in_double(node.left, facts), in_double(node.right, facts)
         return Code(f"a {symbol} b", a=left, b=right)
     return Code("_size_float(size)", size=node)
-
-
-_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 
 
 def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
@@ -137,7 +133,7 @@ def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
             return "a layer's constructor"
         if call and depth < 2 and (passed := facts.passed_as(end, call)):
             callee, parameter = passed
-            if is_helper(callee.function.name):
+            if callee.function.is_helper:
                 continue
             reads = callee.definitions.readers(parameter)
             if found := next(filter(None, (python_use(r, callee, depth + 1) for r in reads)), None):

@@ -2,7 +2,7 @@ import ast
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
+from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules.registry import Hit, rule
 from traceready.rules.sizes import arithmetic
@@ -12,20 +12,25 @@ from traceready.targets import EXPORT, FX, ONNX, TRACE
 @rule(
     "len-of-tensor",
     on=ast.Call,
-    names={"len"},
+    names={"len", "numel"},
     breaks={FX, EXPORT},
     silent={TRACE, ONNX},
     remedy="use `x.shape[0]` for the first size, and `x.ndim` for the rank",
 )
 def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     """`len` returns a Python int, which freezes the first dimension."""
+    if counted := facts.cast_of(call, "torch.numel"):
+        if facts.value(counted).traced is not Traced.INPUT:
+            return None
+        change = arithmetic.symbolic(call, facts, Replace(call, Code("x.numel()", x=counted)))
+        return Hit(call, "a trace freezes `torch.numel`, unlike the method", change, {TRACE})
     measured = facts.cast_of(call, "builtins.len")
     if not measured or not (value := facts.value(measured)).traced:
         return None
     if value.kind is Kind.SHAPE:
         rank = _rank(measured, facts)
-        change = fix(Replace(call, rank)) if rank else None
-        return Hit(call, "FX cannot take `len()` of a shape", change, {FX})
+        message = "FX cannot take `len()` of a shape"
+        return Hit(call, message, fix(Replace(call, rank)) if rank else None, {FX})
     if not value.is_tensor:
         return None
     doubt = "the argument is always a tensor" if value.presumed else None

@@ -33,6 +33,9 @@ def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
         alike = not is_numpy or arithmetic.only_scales_tensors(call, facts)
         doubt = None if alike else "a Python float can stand in for the numpy one"
         change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
+    elif dotted == "math.pow" and len(call.args) == 2 and facts.value(call.args[0]).natural:
+        new = Code("(n * 1.0) ** power", n=call.args[0], power=call.args[1])
+        change = arithmetic.symbolic(call, facts, Replace(call, new), assuming="the size is not 0")
     numpy_breaks = set(ALL_TARGETS) if traced is Traced.INPUT else {FX, SCRIPT}
     return Hit(
         call,

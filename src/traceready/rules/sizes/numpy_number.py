@@ -32,6 +32,9 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
         return _kept(call, facts)
     parent = facts.parent(call)
     is_cast = facts.cast_of(parent, "builtins.int", "builtins.float")
+    if name in ("floor", "ceil") and facts.cast_of(parent, "builtins.int"):
+        change = fix(ChangeCall(call, Code(f"math.{name}")))
+        return Hit(call, "TorchScript cannot call numpy", change, {SCRIPT})
     if syntax.last_name(parent or call) == "item" or (is_cast and name not in _IN_MATH):
         return None
     alike = arithmetic.only_scales_tensors(call, facts)

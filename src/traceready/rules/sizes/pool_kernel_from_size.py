@@ -2,7 +2,7 @@ import ast
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
+from traceready.analysis.values import SEQUENCES, Traced
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, ONNX
@@ -24,13 +24,18 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
         return None
     if facts.value(kernel).traced is not Traced.INPUT:
         return None
-    pooled, change = call.args[0], None
+    pooled, message = call.args[0], "this kernel fixes the input's size"
     plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
-    if plain and _is_extent(kernel, pooled, facts):
+    if not plain or not _is_extent(kernel, pooled, facts):
+        return Hit(call, message)
+    is_pair = facts.value(kernel).kind in SEQUENCES
+    if name == "avg_pool2d" and is_pair and len(call.args) + len(call.keywords) == 2:
+        change = fix(Replace(call, Code("_avg_pool2d(x, kernel)", x=pooled, kernel=kernel)))
+    else:
         new = Code(f"F.adaptive_{name}(x, 1)", x=pooled)
         assumption = "the kernel covers the whole map, and another order of summation is fine"
         change = fix(Replace(call, new), assuming=assumption)
-    return Hit(call, "this kernel fixes the input's size", change)
+    return Hit(call, message, change)
 
 
 def _is_extent(kernel: ast.expr, pooled: ast.expr, facts: Facts) -> bool:

@@ -76,4 +76,5 @@ def _is_element(call: ast.Call, facts: Facts) -> bool:
     """Whether this is the cast in `[int(n) for n in x.shape]`, which has its own rule."""
     parent = facts.parent(call)
     in_loop = isinstance(parent, ast.ListComp | ast.GeneratorExp) and call is parent.elt
+    in_loop = in_loop and isinstance(call.args[0], ast.Name)
     return in_loop and facts.value(parent.generators[0].iter).is_proxy  # type: ignore[union-attr]

@@ -26,7 +26,7 @@ def size_list(node: ast.Call | ast.ListComp, facts: Facts) -> Hit | None:
         return None
     else:
         inner = node
-    shape = _cast_shape(inner, facts) or inner
+    shape = copied_shape(inner, facts) or inner
     value = facts.value(shape)
     if value.kind is not Kind.SHAPE or not value.traced:
         return None
@@ -43,7 +43,7 @@ def list_claim(facts: Facts) -> list[str]:
     return [f"{facts.function.key}: lists"]
 
 
-def _cast_shape(node: ast.expr, facts: Facts) -> ast.expr | None:
+def copied_shape(node: ast.expr, facts: Facts) -> ast.expr | None:
     """`shape` in `map(int, shape)` and in `[int(n) for n in shape]`."""
     if isinstance(node, ast.Call) and facts.calls(node, "builtins.map") and len(node.args) == 2:
         return node.args[1] if facts.dotted(node.args[0]) == "builtins.int" else None

@@ -2,7 +2,7 @@ import ast
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
+from traceready.analysis.values import NUMBERS, Traced
 from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules.control.logging import is_logging
 from traceready.rules.registry import Hit, rule
@@ -49,9 +49,25 @@ def _is_computed_with(call: ast.Call, facts: Facts) -> bool:
 
 
 def _kept(call: ast.Call, tensor: ast.expr, facts: Facts) -> Fix | None:
-    if "tolist" in facts.text(call) or facts.calls(call, "builtins.float"):
+    if "tolist" in facts.text(call):
         return None
-    if not facts.uses.must_be_int(call, everywhere=True):
-        return None
+    if facts.calls(call, "builtins.float") or not facts.uses.must_be_int(call, everywhere=True):
+        if facts.calls(call, "builtins.int") or not _only_scales(call, facts):
+            return None
+        assumption = "the tensor has no axes, and its own precision is enough"
+        return fix(Replace(call, Code("x.detach()", x=tensor)), assuming=assumption)
     new = Code("x.long()", x=tensor) if facts.calls(call, "builtins.int") else tensor
     return fix(Replace(call, new), assuming="the tensor has no axes")
+
+
+def _only_scales(call: ast.Call, facts: Facts) -> bool:
+    """Whether each use of the number is arithmetic that gives a tensor."""
+
+    def carrier(_inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+        is_operator = isinstance(parent, ast.BinOp | ast.UnaryOp)
+        return parent if is_operator and facts.value(parent).kind in NUMBERS else None
+
+    uses = [facts.parent(end) for end in facts.uses.ends(call, carrier)]
+    return bool(uses) and all(
+        isinstance(use, ast.BinOp) and facts.value(use).traced for use in uses
+    )

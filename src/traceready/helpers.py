@@ -4,6 +4,8 @@ In eager each gives exactly what the code that it replaces gave. TorchScript doe
 what stands under `if not torch.jit.is_scripting():`, so tracers are handled there.
 """
 
+import ast
+
 _SOURCES = '''
 @torch.fx.wrap
 def _size_int(value: Union[int, float]) -> int:
@@ -31,6 +33,7 @@ def _size_ceil(value: Union[int, float]) -> int:
     if not torch.jit.is_scripting():
         if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
             return value.ceil().long()
+        return math.ceil(value)
     return int(math.ceil(value))
 
 @torch.fx.wrap
@@ -39,6 +42,7 @@ def _size_floor(value: Union[int, float]) -> int:
     if not torch.jit.is_scripting():
         if torch.jit.is_tracing() and isinstance(value, torch.Tensor):
             return value.floor().long()
+        return math.floor(value)
     return int(math.floor(value))
 
 @torch.fx.wrap
@@ -79,6 +83,38 @@ def _size_max(a: int, b: int) -> int:
         if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
             return torch.sym_max(a, b)
     return max(a, b)
+
+@torch.fx.wrap
+def _size_prod(sizes: List[int]) -> int:
+    """The product of `sizes`, which stays symbolic while the model is captured."""
+    product = 1
+    for size in sizes:
+        product = product * size
+    return product
+
+def _split(tensor: torch.Tensor, size: int, dim: int = 0):
+    """`tensor.split(size, dim)`, without the cast that freezes `size` in a trace."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing():
+            return torch._VF.split(tensor, size, dim)
+    return tensor.split(size, dim)
+
+def _avg_pool2d(tensor: torch.Tensor, kernel: List[int]) -> torch.Tensor:
+    """`avg_pool2d`. Export takes the mean of a whole map, as a kernel cannot be symbolic."""
+    if not torch.jit.is_scripting():
+        is_symbolic = isinstance(kernel[0] * kernel[-1], torch.SymInt)
+        if is_symbolic and list(kernel) == list(tensor.shape[-2:]):
+            return tensor.mean((-2, -1), keepdim=True)
+    return F.avg_pool2d(tensor, kernel)
+
+def _sum(tensors: List[torch.Tensor]) -> torch.Tensor:
+    """`sum(tensors)`, which TorchScript lacks."""
+    if not torch.jit.is_scripting():
+        return sum(tensors)
+    total = tensors[0] + 0
+    for tensor in tensors[1:]:
+        total = total + tensor
+    return total
 
 @torch.fx.wrap
 def _traced_with(tensor: torch.Tensor, size: Any) -> torch.Tensor:
@@ -152,3 +188,15 @@ HELPERS = {
     source.partition("def ")[2].partition("(")[0]: source + "\n"
     for source in _SOURCES.strip().split("\n\n")
 }
+
+
+def helper_name(name: str) -> str:
+    """A helper's own name, given the one that it has in a file, where a number may follow."""
+    return name if name in HELPERS else name.rstrip("0123456789").removesuffix("_")
+
+
+def is_helper(node: ast.AST | None) -> bool:
+    """Whether a fix has added this function. It is known by its name and its docstring."""
+    if not isinstance(node, ast.FunctionDef) or helper_name(node.name) not in HELPERS:
+        return False
+    return ast.get_docstring(node) == HELPERS[helper_name(node.name)].split('"""')[1]

@@ -1,0 +1,33 @@
+import ast
+
+from traceready.analysis import syntax
+from traceready.analysis.facts import Facts
+from traceready.analysis.values import Kind, Traced
+from traceready.editing.edits import Code, Replace, call_of, fix
+from traceready.rules.registry import Hit, rule
+from traceready.targets import TRACE
+
+
+@rule(
+    "split-by-size",
+    on=ast.Call,
+    names={"split"},
+    breaks=(),
+    silent={TRACE},
+    remedy="use `chunk`, or pass a list of sizes",
+)
+def split_by_size(call: ast.Call, facts: Facts) -> Hit | None:
+    """`split` casts a single size to a Python int, which freezes it in a trace."""
+    owner = None if facts.dotted(call.func) else syntax.method_call(call, "split")
+    if not owner and not facts.calls(call, "torch.split"):
+        return None
+    if facts.callee(call):
+        return None
+    given = [owner, *call.args] if owner else call.args
+    if len(given) < 2 or syntax.unpacks(call) or syntax.keywords(call).keys() - {"dim"}:
+        return None
+    size = facts.value(given[1])
+    if not size.is_size or size.traced is not Traced.INPUT or size.kind is Kind.FLOAT:
+        return None
+    new = call_of(Code("_split"), given, syntax.keywords(call))
+    return Hit(call, "a trace splits by the example's size", fix(Replace(call, new)))
