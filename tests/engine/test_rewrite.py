@@ -133,6 +133,21 @@ def test_a_value_is_followed_down_a_long_chain():
     assert torch.fx.symbolic_trace(fixed)(X).equal(load(source).Model()(X))
 
 
+def test_two_constants_join_those_that_a_base_class_declares():
+    source = model("return x.clamp(LOW, HIGH)").replace("nn.Module", "nn.ReLU")
+    source = "LOW = 0\nHIGH = 1\n" + source
+    fixed = load(rewrite(source, targets="script").code).Model()
+    assert fixed.__constants__ == ["inplace", "LOW", "HIGH"]
+    assert torch.jit.script(fixed)(X).equal(load(source).Model()(X))
+
+
+def test_a_check_behind_a_flag_is_fixed_once():
+    source = model("assert self.training is False or x.size() == (len(x), x.size(1))\nreturn x")
+    result = rewrite(source)
+    assert not result.remaining
+    assert torch.fx.symbolic_trace(load(result.code).Model())(X).equal(X)
+
+
 def test_new_names_do_not_collide():
     source = model("scale = torch.tensor([1.0, 2.0])\nreturn x[:, :2] * scale * self.scale") + (
         "\n    scale = 3\n\n\ndef _size_sqrt():\n    return 'mine'\n"

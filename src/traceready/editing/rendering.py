@@ -170,23 +170,32 @@ class _Filler(cst.CSTTransformer):
                 return tree.with_changes(lpar=[], rpar=[])
         return bracketed(tree, place, parent)
 
-    def _many(self, node: cst.BaseExpression) -> list[cst.BaseExpression] | None:
+    def _many(self, node: cst.BaseExpression) -> list[tuple[cst.BaseExpression, bool]] | None:
+        """The parts of a hole that is a list, each with whether it is starred."""
         hole = self.holes.get(node.value) if isinstance(node, cst.Name) else None
-        if isinstance(hole, Sequence) and not isinstance(hole, str):
-            return [self.renderer.expression(part) for part in hole]
-        return None
+        if not isinstance(hole, Sequence) or isinstance(hole, str):
+            return None
+        render = self.renderer.expression
+        return [
+            (render(part.value), True) if isinstance(part, ast.Starred) else (render(part), False)
+            for part in hole
+        ]
 
     def leave_Arg(
         self, original_node: cst.Arg, updated_node: cst.Arg
     ) -> cst.Arg | cst.FlattenSentinel[cst.Arg]:
-        many = self._many(original_node.value)
-        return updated_node if many is None else cst.FlattenSentinel(map(cst.Arg, many))
+        if (many := self._many(original_node.value)) is None:
+            return updated_node
+        return cst.FlattenSentinel(cst.Arg(part, star="*" if star else "") for part, star in many)
 
     def leave_Element(
         self, original_node: cst.Element, updated_node: cst.Element
-    ) -> cst.Element | cst.FlattenSentinel[cst.Element]:
-        many = self._many(original_node.value)
-        return updated_node if many is None else cst.FlattenSentinel(map(cst.Element, many))
+    ) -> cst.BaseElement | cst.FlattenSentinel[cst.BaseElement]:
+        if (many := self._many(original_node.value)) is None:
+            return updated_node
+        return cst.FlattenSentinel(
+            cst.StarredElement(part) if star else cst.Element(part) for part, star in many
+        )
 
     def leave_SubscriptElement(
         self, original_node: cst.SubscriptElement, updated_node: cst.SubscriptElement
@@ -195,7 +204,7 @@ class _Filler(cst.CSTTransformer):
         many = self._many(index.value) if isinstance(index, cst.Index) else None
         if many is None:
             return updated_node
-        return cst.FlattenSentinel(cst.SubscriptElement(cst.Index(part)) for part in many)
+        return cst.FlattenSentinel(cst.SubscriptElement(cst.Index(part)) for part, _ in many)
 
     def leave_Expr(self, original_node: cst.Expr, updated_node: cst.Expr) -> cst.BaseSmallStatement:
         name = original_node.value
