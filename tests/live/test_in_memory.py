@@ -6,6 +6,7 @@ import linecache
 import pickle
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -252,6 +253,16 @@ def test_constants_become_buffers_of_the_instance(model):
     torch.testing.assert_close(ready(OTHER), model(OTHER))
     assert not torch.export.export(ready, (X,)).graph_signature.lifted_tensor_constants
     assert ready.to("meta")(X.to("meta")).is_meta and not model.first.weight.is_meta
+
+
+def test_attributes_that_cannot_be_copied_are_shared(model):
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    model.settings, model.nested = Settings(depth=2), [[threading.Lock()]]
+    ready = prepare(model.eval(), (X,))
+    assert ready.settings is model.settings and ready.first is not model.first
+    assert_dynamic(model, ready)
 
 
 def test_hooks_are_kept(model):

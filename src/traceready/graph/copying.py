@@ -1,6 +1,7 @@
 """Copy a model, including those that `copy.deepcopy` refuses or leaves tied to the original."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CellType, FunctionType
@@ -45,7 +46,10 @@ def copy_model(model: M, *, share_weights: bool = False) -> M:
     try:
         return _copy_with_closures(model, dict(memo))
     except Exception:
-        memo |= {id(value): value for value in _attributes(model) if not _can_copy(value, model)}
+        wholes = [value for module in model.modules() for value in vars(module).values()]
+        for value in (*_attributes(model), *wholes):  # As little as possible is shared.
+            if not _can_copy(value, model, memo):
+                memo[id(value)] = value
     try:
         return _copy_with_closures(model, memo)
     except Exception as error:
@@ -102,11 +106,13 @@ def _attributes(model: nn.Module) -> Iterator[Any]:
                 yield value
 
 
-def _can_copy(value: Any, model: nn.Module) -> bool:
-    if isinstance(value, nn.Module | torch.Tensor):
+def _can_copy(value: Any, model: nn.Module, memo: dict[int, Any]) -> bool:
+    is_empty = type(value) in (dict, OrderedDict, set) and not value
+    if is_empty or isinstance(value, nn.Module | torch.Tensor | int | float | str | None):
         return True
     try:
-        copy_value(value, {id(module): module for module in model.modules()})
+        parts = (*model.modules(), *model.parameters(), *model.buffers())
+        copy_value(value, memo | {id(part): part for part in parts})
     except Exception:
         return False
     return True
