@@ -123,22 +123,26 @@ def _traced_with(tensor: torch.Tensor, size: Any) -> torch.Tensor:
 
 @torch.fx.wrap
 @torch.fx.node.has_side_effect
-def _assign(view: torch.Tensor, value: Union[torch.Tensor, int, float]) -> None:
+def _assign(view: torch.Tensor, value: Union[torch.Tensor, bool, int, float]) -> None:
     """`view[...] = value`, as one step that FX records and keeps."""
     if not torch.jit.is_scripting():
         view[...] = value
     elif isinstance(value, torch.Tensor):
         view[...] = value
+    elif isinstance(value, bool):
+        view.fill_(int(value))
     else:
         view.fill_(value)
 
 @torch.fx.wrap
 @torch.fx.node.has_side_effect
 def _assign_at(
-    tensor: torch.Tensor, index: torch.Tensor, value: Union[torch.Tensor, int, float]
+    tensor: torch.Tensor, index: torch.Tensor, value: Union[torch.Tensor, bool, int, float]
 ) -> None:
     """`tensor[index] = value`, as one step that FX records and keeps."""
     if isinstance(value, torch.Tensor):  # TorchScript compiles each type on its own.
+        tensor[index] = value
+    elif isinstance(value, bool):
         tensor[index] = value
     elif isinstance(value, int):
         tensor[index] = value

@@ -57,7 +57,8 @@ def programs(kind):
 def exactly(value):
     """A form of a result in which `==` also tells types, dtypes and gradients apart."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.device, value.requires_grad, value.tolist()
+        contents = None if value.is_meta else value.tolist()
+        return value.dtype, value.shape, value.device, value.requires_grad, contents
     if isinstance(value, dict):
         return exactly(list(value.items()))
     return type(value), [*map(exactly, value)] if isinstance(value, list | tuple) else value

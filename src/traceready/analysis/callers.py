@@ -56,6 +56,8 @@ class Callers:
                 for scope, node in self.names.references(function, user):
                     if isinstance(call := scope.parent(node), ast.Call) and call.func is node:
                         yield scope, call
+                    else:
+                        self._open.add(function)  # It is handed on, as to `partial`.
         elif cls and function.name == "__init__":
             yield from self._constructions(cls)
         elif cls and function.name == "forward":

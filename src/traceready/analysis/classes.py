@@ -114,6 +114,14 @@ class Classes:
     def family_stores(self, cls: Class, name: str) -> list[Store]:
         return [s for base in self.family(cls) for s in self.own_stores(base).get(name, ())]
 
+    def sets_any_attribute(self, cls: Class) -> bool:
+        """Whether the family has code like `setattr(self, name, value)`, for names from outside."""
+        calls = (store.node for store in self.family_stores(cls, ""))
+        return any(
+            isinstance(call, ast.Call) and len(call.args) == 3 and type(call.args[1]) is ast.Name
+            for call in calls
+        ) or any("__dict__" in base.module.source.of(base.node) for base in self.family(cls))
+
     def declares(self, cls: Class, name: str) -> bool:
         """Whether some class of the family has a class variable or a method of this name."""
         return any(name in c.methods or name in c.variables for c in self.family(cls))

@@ -51,6 +51,9 @@ class Definitions:
         """Whether no name of the expression is bound between two places."""
         bindings = self.scope.index.bindings
         start, stop = syntax.end_position(since), syntax.position(until)
+        for outer in self.scope.ancestors(until):
+            if isinstance(outer, _LOOPS) and not syntax.contains(outer, since):
+                stop = syntax.end_position(outer)  # The next turn sees what this one binds later.
         return not any(
             start <= syntax.position(binding) and self._takes_effect(binding) <= stop
             for name in syntax.names_in(expression)

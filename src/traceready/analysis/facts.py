@@ -137,6 +137,16 @@ class Facts:
                     return self.of(callee), parameter
         return None
 
+    def may_change(self, end: ast.AST) -> bool:
+        """Whether this use of a tensor changes it in place, or gives it to code that may."""
+        call = self.uses.consumer(end)
+        if self.uses.is_written(end) or not call:
+            return self.uses.is_written(end)
+        if self.dotted(call.func) or self.uses.operation(call):
+            return False
+        layer = torch_words.layer_name(self.value(call.func).cls)
+        return layer not in torch_words.SIZED_LAYERS and "Pool" not in layer
+
     def sources(self, name: ast.Name) -> list[tuple["Facts", ast.expr | None]]:
         """What a local name was assigned, or passed by the callers in sight; None if unknown."""
         found: list[tuple[Facts, ast.expr | None]] = []
@@ -164,6 +174,15 @@ class Facts:
         """Where `self.name` is set, given a node that reads it."""
         name = self.function.own_attribute(node)
         return self.classes.stores(self.cls, name) if self.cls and name else []
+
+    def may_be_unset(self, node: ast.AST) -> bool:
+        """Whether this is a `self.name` that the class sets, but only under some condition."""
+        stores = self.stores(node)
+        return bool(stores) and not any(
+            store.in_constructor
+            and store.function.statement(store.node) in store.function.node.body
+            for store in stores
+        )
 
     def attribute_reads(self, name: str) -> list[tuple["Facts", ast.Attribute]]:
         """Each `self.name` in the classes whose code can run on this instance."""
@@ -210,7 +229,9 @@ class Facts:
 
     @cached_property
     def _targets(self) -> set[str]:
-        hidden = (_DECORATORS.get(name, set()) for name in self.function.decorators)
+        function = self.function
+        hidden = [_DECORATORS.get(name, set()) for name in function.decorators]
+        hidden += [{FX}] * (function.is_at_top and function.name in function.module.fx_leaves)
         return set(ALL_TARGETS).difference(*hidden)
 
     def targets_at(self, node: ast.AST) -> set[str]:

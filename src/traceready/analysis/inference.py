@@ -1,13 +1,13 @@
 """The value of any expression, worked out when it is asked for."""
 
 import ast
-from collections.abc import Callable
 
 from traceready.analysis import library_calls, operators, syntax
 from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.annotations import declared
 from traceready.analysis.classes import Classes
 from traceready.analysis.evidence import Evidence
+from traceready.analysis.memo import Memo
 from traceready.analysis.names import Global, Names
 from traceready.analysis.scopes import Class, Function, Scope
 from traceready.analysis.uses import Uses
@@ -24,42 +24,24 @@ from traceready.analysis.values import (
 )
 from traceready.analysis.variables import Variables
 
-_MAX_DEPTH = 70
-
 
 class Inference:
-    """A value that depends on itself, or on too long a chain, counts as unknown at that point."""
-
     def __init__(self, names: Names, classes: Classes, evidence: Evidence | None) -> None:
         self.names = names
         self.classes = classes
         self.variables = Variables(self, evidence)
-        self._values: dict[object, Value] = {}
+        self.memo = Memo()
         self._uses: dict[Scope, Uses] = {}
-        self.depth = 0
 
     def uses(self, scope: Scope) -> Uses:
         if scope not in self._uses:
             self._uses[scope] = Uses(scope, self.names)
         return self._uses[scope]
 
-    def remembered(self, key: object, compute: Callable[[], Value]) -> Value:
-        if (known := self._values.get(key)) is not None:
-            return known
-        if self.depth > _MAX_DEPTH:
-            return UNKNOWN
-        self._values[key] = UNKNOWN
-        self.depth += 1
-        try:
-            known = self._values[key] = compute()
-        finally:
-            self.depth -= 1
-        return known
-
     def value(self, node: ast.AST, scope: Scope) -> Value:
         if isinstance(node, ast.Constant):
             return operators.literal(node.value)
-        return self._values.get(node) or self.remembered(node, lambda: self._infer(node, scope))
+        return self.memo.settled.get(node) or self.memo.get(node, lambda: self._infer(node, scope))
 
     def _infer(self, node: ast.AST, scope: Scope) -> Value:
         def of(part: ast.AST) -> Value:
@@ -182,7 +164,7 @@ class Inference:
     def _result(self, callee: Function, given: list[Value], caller: Scope) -> Value:
         result = declared(callee.node.returns)
         if callee.module is caller.module:
-            inferred = self.remembered(callee, lambda: self._returned(callee))
+            inferred = self.memo.get(callee, lambda: self._returned(callee))
             if result.kind is Kind.UNKNOWN or inferred.kind is result.kind:
                 result = inferred
             elif result.kind is Kind.INT:

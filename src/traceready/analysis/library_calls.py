@@ -20,6 +20,7 @@ from traceready.analysis.values import (
 from traceready.helpers import helper_name
 
 _INT_RESULTS = ("builtins.int", "math.ceil", "math.floor", "math.trunc", "math.isqrt")
+_ASK_FOR_TUPLES = {"return_indices", "as_tuple"}
 _PAIRS = {"_pair": 2, "to_2tuple": 2, "_triple": 3, "to_3tuple": 3}
 
 
@@ -113,6 +114,8 @@ def _torch(dotted: str, call: ast.Call, given: list[Value]) -> Value:
     if name in torch_words.LEGACY_TYPES or name == "Variable":
         return derived(Kind.TENSOR, *given)
     if layer := torch_words.layer_name(dotted):
+        if syntax.keyword(call, "return_indices"):
+            return Value(Kind.MODULE)
         element = None
         if layer in torch_words.CONTAINERS and call.args:
             element = join(given) if layer == "Sequential" else given[0].item()
@@ -169,6 +172,8 @@ def _operation(name: str, call: ast.Call, first: Value, rest: list[Value], loose
     if name in torch_words.TUPLE_RESULTS or (name in torch_words.PAIR_WITH_DIM and along_axis):
         parts = sequence_of(Kind.TUPLE, result._replace(has_axis=name in ("chunk", "split")))
         return parts._replace(proxied=True)
+    if (name == "where" and not rest) or syntax.keywords(call).keys() & _ASK_FOR_TUPLES:
+        return unknown(first, *rest)
     if name in torch_words.PAIR_WITH_DIM and loose and not rest[0].is_tensor:
         return unknown(first, *rest)
     sized = name in torch_words.SIZED_METHODS and loose > 1

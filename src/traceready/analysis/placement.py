@@ -174,6 +174,7 @@ def works_on_the_cpu(node: ast.AST, facts: Facts) -> bool:
     calls = [call for end in ends if (call := facts.uses.consumer(end))]
     return (
         any(facts.dotted(call.func).startswith("numpy.") for call in calls)
+        or facts.mentions("tensor_split(", "pack_padded_sequence(")  # These take CPU tensors.
         or any(syntax.last_name(facts.parent(end) or end) == "numpy" for end in ends)
         or (bool(mixed) and any(_fate(end, facts) is not Fate.MEETS for end in ends))
         or facts.mentions(".cpu(")
@@ -200,10 +201,13 @@ def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | No
         values += (facts.bound(b) for b in later if syntax.position(b) < syntax.position(statement))
         if parameter in function.defaults or any(value.optional for value in values):
             continue
+        tests = map(facts.parent, function.index.reads.get(parameter.arg, ()))
+        if any(map(syntax.is_none_test, tests)):
+            continue
         if any(isinstance(getattr(binding, "ctx", None), ast.Del) for binding in later):
             continue
         if all(v.traced is Traced.INPUT and v.kind not in (*NUMBERS, *SEQUENCES) for v in values):
-            if not certain or values[0].is_tensor:
+            if not certain or all(value.is_tensor and not value.presumed for value in values):
                 return parameter.arg
     block = function.block(statement)
     for earlier in block[block.index(statement) :: -1]:
@@ -213,6 +217,7 @@ def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | No
                 continue
             source = name if earlier is statement else getattr(earlier, "value", name)
             value = facts.value(source)
-            if value.is_tensor and value.traced is Traced.INPUT and not is_built(source, facts):
+            is_sure = value.is_tensor and not value.presumed and not value.optional
+            if is_sure and value.traced is Traced.INPUT and not is_built(source, facts):
                 return name.id
     return None

@@ -20,6 +20,7 @@ LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging"
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:.*\\\n)*.*)")
 _WORD = re.compile(r"\w+|\*")
+_RECENT = 8
 _KEPT_CHARACTERS = 10_000_000
 _PARSED_CHARACTERS = 1_200_000  # Syntax trees take about 50 bytes for each character.
 
@@ -32,7 +33,8 @@ class Project:
 
     def __init__(self) -> None:
         self._modules: OrderedDict[Path, Module | None] = OrderedDict()
-        self._held = 0
+        self._held = self._trims = 0
+        self._used: dict[Path, int] = {}
         self._texts: dict[Path, str] = {}
         self._text_held = 0
         self._located: dict[tuple[Path, str], Path | None] = {}
@@ -60,6 +62,7 @@ class Project:
             except SourceError:
                 self._modules[path] = None
         self._modules.move_to_end(path)
+        self._used[path] = self._trims
         return self._modules[path]
 
     def parsed(self, text: str, path: Path | None) -> Module:
@@ -77,8 +80,14 @@ class Project:
         self._held += len(module.source.text)
 
     def trim(self) -> None:
-        """Free the files that were used longest ago. No analysis may be under way."""
+        """Free the files that were used longest ago. No analysis may be under way.
+
+        What the last few files needed stays in any case: the next will have the same base classes.
+        """
+        self._trims += 1
         while self._held > _PARSED_CHARACTERS:
+            if self._used.get(next(iter(self._modules)), -_RECENT) > self._trims - _RECENT:
+                break
             if oldest := self._modules.popitem(last=False)[1]:
                 self._held -= len(oldest.source.text)
                 oldest.release()

@@ -275,6 +275,13 @@ class Module:
         }
 
     @cached_property
+    def fx_leaves(self) -> set[str]:
+        """The names in statements such as `torch.fx.wrap("name")`."""
+        calls = (s.value for s in self.tree.body if isinstance(s, ast.Expr))
+        wraps = (c for c in calls if isinstance(c, ast.Call) and syntax.last_name(c.func) == "wrap")
+        return {syntax.string(given) or syntax.last_name(given) for c in wraps for given in c.args}
+
+    @cached_property
     def function_names(self) -> set[str]:
         return {function.name for function in self.functions}
 

@@ -38,6 +38,13 @@ def is_none(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+def is_none_test(node: ast.AST | None) -> bool:
+    match node:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[other]):
+            return is_none(other)
+    return False
+
+
 def last_name(node: ast.AST) -> str:
     """`c` for `a.b.c` and for `c`; empty for anything else."""
     if isinstance(node, ast.Attribute):

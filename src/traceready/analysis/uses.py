@@ -16,6 +16,8 @@ Carrier = Callable[[ast.AST, ast.AST], ast.AST | None]
 _INT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 _COUNTING = torch_words.SIZED_FACTORIES | torch_words.SIZED_METHODS
 _COUNTING |= torch_words.words("topk narrow pad arange split chunk interpolate eye unflatten")
+_WITH_IN_PLACE_FLAG = ("dropout", "relu", "leaky_relu", "elu", "silu", "hard")
+_TYPE_TESTS = torch_words.words("isinstance is_tensor type")
 _METADATA = torch_words.words("shape size dim ndim numel dtype device is_cuda")
 
 
@@ -122,6 +124,12 @@ class Uses:
             return ".functional." in dotted or name in torch_words.ELEMENTWISE
         return False
 
+    def is_type_tested(self, read: ast.AST) -> bool:
+        """Whether the code asks what this is, other than to insist on it."""
+        test = self.scope.parent(read)
+        asks = isinstance(test, ast.Call) and syntax.last_name(test.func) in _TYPE_TESTS
+        return asks and not isinstance(self.scope.statement(read), ast.Assert)
+
     def is_only_a_size(self, node: ast.AST) -> bool:
         """Whether the value serves as a size in views and for nothing else."""
         ends = list(self.ends(node, lambda _node, _parent: None))
@@ -144,22 +152,6 @@ class Uses:
         counts = call is not None and self.operation(call) in _COUNTING
         return counts or isinstance(parent, ast.Slice) or self.shows_int(end)
 
-    def python_use(self, node: ast.AST) -> str | None:
-        """A use of this number in which a traced size would not act like a Python number."""
-        for end in self.ends(node, self.carries_number):
-            parent, call = self.scope.parent(end), self.consumer(end)
-            dotted = self.names.dotted(call.func, self.scope) if call else ""
-            if isinstance(parent, ast.keyword) and parent.arg in ("scale_factor", "p", "value"):
-                return f"`{parent.arg}=`"
-            if dotted in ("builtins.isinstance", "builtins.str") or dotted.startswith("numpy."):
-                return f"`{dotted.removeprefix('builtins.')}`"
-            is_key = isinstance(parent, ast.Dict) or (call and syntax.method_call(call, "get"))
-            if is_key or isinstance(parent, ast.Set):
-                return "a key"
-            if isinstance(parent, ast.AugAssign) and end is parent.target:
-                return "an update in place"
-        return None
-
     @staticmethod
     def carries_number(node: ast.AST, parent: ast.AST) -> ast.AST | None:
         return parent if isinstance(parent, ast.BinOp | ast.UnaryOp | syntax.Display) else None
@@ -171,7 +163,7 @@ class Uses:
         if isinstance(parent, ast.Attribute) and parent.attr in torch_words.ALIASING:
             call = self.scope.parent(parent)
             return call if isinstance(call, ast.Call) and call.func is parent else parent
-        call = self.consumer(node)
+        call = None if self.is_written(node) else self.consumer(node)
         is_function = call and self.names.dotted(call.func, self.scope)
         return (
             call if call and is_function and self.operation(call) in torch_words.ALIASING else None
@@ -191,7 +183,9 @@ class Uses:
             return False
         is_function = bool(self.names.dotted(parent.func, self.scope))
         in_place = is_function and torch_words.is_in_place(syntax.last_name(parent.func))
-        return in_place or syntax.keyword(parent, "inplace") is not None
+        flagged = is_function and getattr(parent.args[-1], "value", None) is True
+        flagged = flagged and syntax.last_name(parent.func).startswith(_WITH_IN_PLACE_FLAG)
+        return in_place or flagged or syntax.keyword(parent, "inplace") is not None
 
     def is_read(self, end: ast.AST) -> bool:
         """Whether this use of a tensor only reads it, and keeps no hold on it."""

@@ -63,14 +63,14 @@ class Variables:
 
     def bound(self, binding: ast.AST, scope: Scope) -> Value:
         """The value that one binding gives its name."""
-        return self.inference.remembered((binding,), lambda: self._bound(binding, scope))
+        return self.inference.memo.get((binding,), lambda: self._bound(binding, scope))
 
     def _bound(self, binding: ast.AST, scope: Scope) -> Value:
         if isinstance(binding, ast.arg) and isinstance(scope, Function):
             return self._parameter(binding, scope)
         if not isinstance(binding, ast.Name):
             return UNKNOWN
-        if self.inference.depth > _DEEP and scope not in self._in_order:
+        if self.inference.memo.depth > _DEEP and scope not in self._in_order:
             self._in_order.add(scope)  # From the top down, each step of a long chain is short.
             bindings = (one for found in scope.index.bindings.values() for one in found)
             start = syntax.position(scope.statement(binding))
@@ -116,7 +116,7 @@ class Variables:
             natural = value.natural or any(uses.is_size_argument(read) for read in reads)
             return value._replace(kind=kind, presumed=False, natural=natural)
         if kind is Kind.TENSOR and value.kind is Kind.UNKNOWN:
-            return value._replace(kind=kind, presumed=False)
+            return value._replace(kind=kind, presumed=any(map(uses.is_type_tested, reads)))
         return value
 
     def _grown(
@@ -148,16 +148,15 @@ class Variables:
             for scope, node in self.callers.arguments(function, parameter)
         ]
         defaults = [self.inference.value(default, function.module.top)] if default else []
-        given = self._given([*supplied, *defaults], function)
+        given = self._given(supplied, defaults, function)
         value = _as(parameter.annotation, given)
         reads = self.inference.uses(function).definitions.readers(parameter)
-        if not parameter.annotation or value.kind is Kind.UNKNOWN:
-            if value.kind is Kind.NONE:
-                value = Value(optional=True)
-            if value.kind is Kind.UNKNOWN or value.presumed:
-                value = self._shown(value, reads, function)
-            if value.kind in (Kind.UNKNOWN, Kind.SEQUENCE):
-                value = self._as_sizes(value, reads, function)
+        if not parameter.annotation and value.kind is Kind.NONE:
+            value = Value(optional=True)
+        if value.kind is Kind.UNKNOWN or value.presumed:
+            value = self._shown(value, reads, function)
+        if value.kind is Kind.UNKNOWN or (value.kind is Kind.SEQUENCE and not parameter.annotation):
+            value = self._as_sizes(value, reads, function)
         value = _settled(value, self._seen(self.evidence.arguments, function, parameter.arg))
         if function.name == "__init__":
             return value._replace(traced=Traced.NO)
@@ -167,14 +166,13 @@ class Variables:
             return _traced(value._replace(has_axis=value.has_axis or _is_measured(reads, function)))
         return _traced(value) if value.kind in (Kind.INT, *SEQUENCES) and not is_setting else value
 
-    def _given(self, values: list[Value], function: Function) -> Value:
+    def _given(self, supplied: list[Value], defaults: list[Value], function: Function) -> Value:
         """What the default and the callers in sight pass."""
+        values = [*supplied, *defaults]
         known = [value for value in values if value.kind is not Kind.UNKNOWN]
         result = join(known)._replace(traced=join(values).traced)
         is_open = function.name in ("__init__", "forward") or len(known) < len(values)
-        if is_open or len(values) == 1 == len(function.defaults):
-            return _presumed(result)
-        return result
+        return _presumed(result) if is_open or not supplied else result
 
     def _as_sizes(self, value: Value, reads: list[ast.Name], function: Function) -> Value:
         """A parameter that is unpacked into sizes is a tuple of that many ints."""
@@ -194,7 +192,7 @@ class Variables:
     def attribute(self, cls: Class, name: str) -> Value:
         if name == "training":
             return Value(Kind.BOOL)
-        return self.inference.remembered((cls, name), lambda: self._attribute(cls, name))
+        return self.inference.memo.get((cls, name), lambda: self._attribute(cls, name))
 
     def _attribute(self, cls: Class, name: str) -> Value:
         relatives = [
@@ -264,6 +262,8 @@ def _as(annotation: ast.expr | None, given: Value) -> Value:
     value = value._replace(
         natural=given.natural, optional=value.optional or given.optional or given is NONE
     )
+    if not value.is_tensor and (given.presumed or given.kind is not value.kind):
+        value = _presumed(value)  # Python does not hold callers to an annotation.
     return _traced(value, given.traced)
 
 

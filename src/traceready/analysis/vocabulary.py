@@ -53,7 +53,8 @@ WITH_AXIS = words(
 
 TUPLE_RESULTS = words(
     "chunk split unbind tensor_split topk sort meshgrid broadcast_tensors kthvalue mode svd qr "
-    "eig slogdet var_mean std_mean cummax cummin aminmax split_with_sizes"
+    "eig slogdet var_mean std_mean cummax cummin aminmax split_with_sizes "
+    "vsplit hsplit dsplit gradient eigh histogram unique_consecutive frexp"
 )
 PAIR_WITH_DIM = words("max min median")
 

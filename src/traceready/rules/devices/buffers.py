@@ -10,7 +10,7 @@ from traceready.editing.edits import Code, Hole, Quoted
 
 _TABLE_FUNCTIONS = torch_words.words(
     "exp log log2 log10 pow sin cos tan sqrt rsqrt cumprod logspace from_numpy float double "
-    "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window"
+    "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window polar complex"
 )
 _EMPTIED = ("to_empty", "skip_init", '"meta"', "'meta'", "init_empty_weights")
 _LOADERS = ("PreTrainedModel", "ModelMixin", "from transformers", "import transformers")

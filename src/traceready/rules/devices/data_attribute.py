@@ -39,16 +39,23 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
         message = "a graph does not record a change through `.data`"
         return Hit(node, message, _out_of_place(node, statement, facts), _READ | {FX})
     else:
-        written = isinstance(node.value, ast.Name) and any(
-            map(facts.uses.is_written, facts.function.index.reads[node.value.id])
-        )
-        doubt = doubt or ("no gradient needs the values before they change" if written else None)
+        if not doubt and _may_change_later(node, facts):
+            doubt = "no gradient needs the values before they change"
         change = fix(Replace(node, Code("x.detach()", x=node.value)), assuming=doubt)
     breaks = _READ if value.traced is Traced.INPUT else _READ - {TRACE}
     return Hit(node, "`.data` takes this tensor out of the graph", change, breaks)
 
 
 _READ = {TRACE, EXPORT, ONNX}
+
+
+def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
+    """Autograd notices a change in place through `.detach()`, but not through `.data`."""
+    owner, index = node.value, facts.function.index
+    same = [n for n in index.of(type(owner)) if n is not owner and syntax.same(n, owner)]
+    later = [n for n in same if syntax.position(n) > syntax.position(node)]
+    ends = [end for n in (node, *later) for end in facts.uses.ends(n, facts.uses.carries_memory)]
+    return any(map(facts.uses.is_written, same)) or any(map(facts.may_change, ends))
 
 
 def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:

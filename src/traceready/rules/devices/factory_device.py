@@ -36,11 +36,23 @@ def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
     doubt = None
     if not certain:
         doubt = f"`{source}` is a tensor"
-    elif facts.mentions(".cpu("):
+    elif facts.mentions(".cpu(", ".cuda(") or _moves_a_result(call, facts):
         doubt = f"the tensors that it meets are on the device of `{source}`"
     elif not facts.value(call).traced and fates.keys() != {Fate.MEETS}:
         doubt = "its other uses accept a traced tensor"
     return Hit(call, message, fix(edit, assuming=doubt))
+
+
+def _moves_a_result(call: ast.Call, facts: Facts) -> bool:
+    """Whether something computed from the tensor is moved, so that it may be on the CPU so far."""
+
+    def carrier(_node: ast.AST, parent: ast.AST) -> ast.AST | None:
+        moves = isinstance(parent, ast.Attribute) and parent.attr == "to"
+        return parent if isinstance(parent, ast.expr) and not moves else None
+
+    uses = (facts.parent(end) for end in facts.uses.ends(call, carrier))
+    moves = (facts.parent(use) for use in uses if isinstance(use, ast.Attribute))
+    return any(isinstance(move, ast.Call) and "device" in facts.text(move) for move in moves)
 
 
 def _builds_on_default_device(call: ast.Call, name: str, facts: Facts) -> bool:

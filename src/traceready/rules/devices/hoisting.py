@@ -64,6 +64,10 @@ def registering(cls: Class, name: str, value: Code, literal: bool, facts: Facts)
 
 
 def construction_doubt(cls: Class, facts: Facts) -> str | None:
+    for base in facts.classes.ancestry(cls)[1:]:
+        calls = ("self(", f"self.{facts.function.name}(", "self.forward(")
+        if (constructor := base.methods.get("__init__")) and facts.of(constructor).mentions(*calls):
+            return f"the constructor of `{base.name}` does not run this code"
     for subclass in facts.classes.subclasses(cls):
         constructor = subclass.methods.get("__init__")
         start = constructor and buffers.base_constructor_call(constructor)

@@ -11,6 +11,11 @@ from traceready.rules.devices import buffers
 from traceready.rules.registry import Hit, Where, rule
 from traceready.targets import EXPORT, FX, ONNX, TRACE
 
+_MAY_GIVE_ITSELF = torch_words.words(
+    "to type type_as cuda cpu contiguous float double half bfloat16 long int bool flatten ravel "
+    "atleast_1d atleast_2d atleast_3d requires_grad_"
+)
+
 
 @rule(
     "tensor-attribute",
@@ -61,7 +66,12 @@ def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
         name = facts.called_name(node)
         if name[:1].isupper() and name != "Variable" and name not in torch_words.LEGACY_TYPES:
             return False
-        same = syntax.method_call(node, "to", "float", "cuda", "cpu", "contiguous", "type", "long")
+        if callee := facts.callee(node):
+            results = (result.value for result in callee.index.of(ast.Return))
+            return all(one and _is_plain(one, facts.of(callee), depth + 5) for one in results)
+        same = syntax.method_call(node, *_MAY_GIVE_ITSELF)
+        if facts.dotted(node.func) and name in _MAY_GIVE_ITSELF:
+            same = node.args[0] if node.args else None
         if facts.calls(node, "torch.as_tensor") and node.args:
             return facts.value(node.args[0]).kind not in (Kind.TENSOR, Kind.UNKNOWN)
         return _is_plain(same, facts, depth + 1) if same else True
@@ -95,9 +105,11 @@ def _as_buffer(
     asked = (syntax.last_name(f.parent(read) or read) for f, read in reads)
     if _needs_gradient(value, facts) or any(word.startswith("requires_grad") for word in asked):
         return None
+    shares = _is_view(value, facts) or any(_is_kept(read, f) for f, read in reads)
     doubts = (
         buffers.class_doubt(cls, facts),
         _assignment_doubt(statement, cls, name, others, facts),
+        "it need not share memory with another attribute" if shares else None,
         buffers.LOW_PRECISION if buffers.is_table(value, facts) else None,
         *(buffers.use_doubt(read, f) for f, read in reads),
         *(
@@ -108,6 +120,17 @@ def _as_buffer(
     )
     new = buffers.registration(facts.function, name, value)
     return fix(Replace(statement, new), assuming=next(filter(None, doubts), None))
+
+
+def _is_view(value: ast.expr, facts: Facts) -> bool:
+    own = (part for part in ast.walk(value) if facts.function.own_attribute(part))
+    return any(value in facts.uses.ends(part, facts.uses.carries_memory) for part in own)
+
+
+def _is_kept(read: ast.Attribute, facts: Facts) -> bool:
+    ends = facts.uses.ends(read, facts.uses.carries_memory)
+    names = (facts.function.own_attribute(syntax.only_target(facts.parent(end))) for end in ends)
+    return any(name not in (None, read.attr) for name in names)
 
 
 def _needs_gradient(value: ast.expr, facts: Facts) -> bool:
@@ -126,6 +149,7 @@ def _assignment_doubt(
 ) -> str | None:
     outside = facts.classes.outside_uses(cls, name)
     stored = any(not isinstance(node.ctx, ast.Load) for _, node in outside)
+    stored = stored or facts.classes.sets_any_attribute(cls)
     if stored or not all(_is_harmless(store, statement, facts) for store in others):
         return "whatever is assigned to it later is a tensor that may follow the model"
     if any(syntax.last_name(scope.parent(node) or node) == "numpy" for scope, node in outside):

@@ -9,7 +9,7 @@ from traceready.rules.devices.hoisting import hoisted
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, TRACE
 
-_MAX_STACKED = 9
+_MAX_STACKED, _MAX_HALF = 9, 65504
 _FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy")
 _MESSAGE = "this tensor is captured as a constant without a name"
 
@@ -86,6 +86,12 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     data, options = call.args[0], syntax.keywords(call)
     full = Code("x.new_full", x=owner) if owner else Code("torch.full")
     value = facts.value(data)
+    around = (outer for outer in facts.function.ancestors(call) if isinstance(outer, ast.Call))
+    if any(facts.called_name(outer) in ("int", "float", "item") for outer in around):
+        return None  # Export reads the value of a constant, but not that of an operation.
+    literals = filter(None, map(syntax.number, ast.walk(data)))
+    if (owner or "dtype" in options) and any(abs(number) > _MAX_HALF for number in literals):
+        return None  # `full` raises where `tensor` overflows to infinity.
     if value.kind in NUMBERS:
         doubt = "the argument is always one number" if value.presumed else None
         return fix(Replace(call, call_of(full, [Code("()"), data], options)), assuming=doubt)

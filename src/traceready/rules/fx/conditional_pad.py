@@ -68,11 +68,14 @@ def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
             new.append(Code("_size_max(amount, 0)", amount=amount))
         else:
             return None
-    doubt = None
+    ends, parts = facts.uses.ends(call, facts.uses.carries_memory), syntax.walk(*branch.body)
+    doubt, mode = None, syntax.argument(call, 2, "mode")
     if any(found and found[1] and not facts.value(found[0]).natural for found in tested):
         doubt = "the amount is never negative"
-    elif isinstance(last, ast.Return) or facts.uses.is_ever_written(call):
+    elif isinstance(last, ast.Return) or any(map(facts.may_change, ends)):
         doubt = "changing a copy of the tensor is as good as changing the tensor"
+    elif (mode and syntax.string(mode) != "constant") or any(map(facts.may_be_unset, parts)):
+        doubt = "this pad also runs on the inputs that did not need it"
     statement: Code | ast.stmt = last
     if new != amounts.elts:
         options = {k: v for k, v in syntax.keywords(call).items() if k != "pad"}

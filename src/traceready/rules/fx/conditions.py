@@ -91,6 +91,8 @@ def expecting(
     """Edits after which FX takes `outcome`, and records a check for it where it can."""
     if not needs_value(test, facts) and not asks_for_tensor(test, facts):
         return []
+    if asks_for_tensor(test, facts) and facts.mentions(": Optional[", ": Any", ": Union["):
+        return None  # TorchScript may need this very test to narrow the type.
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return expecting(test.operand, not outcome, message, facts)
     if isinstance(test, ast.BoolOp):

@@ -37,6 +37,9 @@ def _as_function(call: ast.Call, layer: str, facts: Facts) -> Fix | None:
     if isinstance(target, ast.Name) and isinstance(statement, ast.stmt):
         layers = [*facts.definitions.readers(target)]
         edits.append(Replace(statement, []))
+        names = (part for part in ast.walk(call) if isinstance(part, ast.Name))
+        if any(facts.value(name).kind is Kind.LIST for name in names):
+            return None  # It may be changed before the layer is called.
         if facts.function.inner or not all(
             facts.definitions.assigned(read) is call
             and facts.definitions.unchanged(call, call, read)
@@ -68,7 +71,9 @@ def _options(call: ast.Call, layer: str, facts: Facts) -> dict[str, Hole] | None
     if function.name == "F.pad":
         padding = options.pop("padding", None)
         kind = facts.value(given["padding"]).kind if padding else Kind.UNKNOWN
-        if not padding or not (kind in SEQUENCES or facts.value(given["padding"]).is_int):
+        if not padding or kind not in (*SEQUENCES, Kind.INT):
+            return None
+        if facts.value(given["padding"]).presumed:
             return None
         sides = padding if kind in SEQUENCES else tuple_of([padding] * 2 * int(layer[-2]))
         options = {"pad": sides, **options}

@@ -23,6 +23,8 @@ def loose_sizes(call: ast.Call, facts: Facts) -> Hit | None:
         return None
     if not facts.value(call.args[0]).is_proxy or not facts.uses.operation(call):
         return None
+    if any(facts.value(given).is_tensor for given in call.args):
+        return None  # TorchScript takes a tensor for an int only among loose sizes.
     if owner := syntax.method_call(call, *_METHODS):
         if facts.value(owner).traced:
             return None

@@ -22,7 +22,7 @@ def slice_assignment(statement: ast.Assign | ast.AugAssign, facts: Facts) -> Hit
     if not isinstance(target, ast.Subscript):
         return None
     owner = facts.value(target.value)
-    has_axes = isinstance(target.slice, ast.Tuple)
+    has_axes = isinstance(target.slice, ast.Tuple) and any(map(_keeps_axes, target.slice.elts))
     if not owner.traced or not (owner.is_tensor or (owner.kind is Kind.UNKNOWN and has_axes)):
         return None
     single = isinstance(statement, ast.AugAssign) or len(statement.targets) == 1
@@ -37,6 +37,8 @@ def _recorded(
     if not facts.uses.is_pure(target) or (source and placement.fx_constant(source, facts)):
         return None
     kind = facts.value(statement.value).kind
+    if kind is Kind.NUMBER and facts.value(statement.value).contents:
+        return None  # TorchScript gives `.item()` a type that no annotation admits.
     literal = getattr(statement.value, "value", None)
     value: Hole = int(literal) if isinstance(literal, bool) else statement.value
     if kind not in (*NUMBERS, Kind.TENSOR, Kind.UNKNOWN) and value is statement.value:
@@ -49,6 +51,7 @@ def _recorded(
             new = Code("_assign(view, value)", view=target, value=value)
         elif method := _IN_PLACE.get(type(statement.op)):
             new = Code(f"_keep(view.{method}(value))", view=target, value=value)
+            doubt = doubt if facts.value(target.value).is_tensor else "this is a tensor"
         else:
             return None
         return fix(Replace(statement, new), assuming=doubt)

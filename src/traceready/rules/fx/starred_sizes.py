@@ -7,7 +7,7 @@ from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Hole, Replace, call_of, chain, fix, tuple_of
 from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes.size_list import list_claim
+from traceready.rules.sizes.size_list import fit_in_shape, list_claim, takes_as_shape
 from traceready.targets import FX, SCRIPT
 
 _SIZED = torch_words.SIZED_METHODS | torch_words.SIZED_FACTORIES | {"permute"}
@@ -34,6 +34,7 @@ def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
     breaks = None if any(value.is_proxy for value in values) else {SCRIPT}
     alike = kinds == {Kind.LIST} or kinds <= {Kind.SHAPE, Kind.TUPLE}
     alike = alike and (len(parts) == 1 or not any(value.presumed for value in values))
+    alike = alike and fit_in_shape([part for part in parts if part not in stars], facts)
     if isinstance(holder, ast.Call):
         if facts.uses.operation(holder) not in _SIZED:
             return None
@@ -65,7 +66,7 @@ def _serves_as_shape(node: ast.AST, facts: Facts) -> bool:
     for end in facts.uses.ends(node, lambda _node, _parent: None):
         starred = isinstance(parent := facts.parent(end), ast.Starred)
         call = facts.uses.consumer(parent if starred and parent else end)
-        if not call or not facts.uses.operation(call) or not facts.value(call).is_tensor:
+        if not takes_as_shape(call, facts):
             return False
     return True
 

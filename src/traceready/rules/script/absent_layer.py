@@ -64,6 +64,8 @@ def _may_be_absent(read: ast.Attribute, facts: Facts) -> bool:
     stores = facts.stores(read)
     if not facts.cls or not stores or not all(store.in_constructor for store in stores):
         return False
+    if not all(store.in_constructor for store in facts.classes.family_stores(facts.cls, "")):
+        return False  # Some method may build it by name.
     if facts.value(read).optional and _is_called(read, facts):
         return True
     if not all(map(_is_conditional, stores)) or facts.classes.declares(facts.cls, read.attr):

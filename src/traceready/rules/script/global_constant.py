@@ -65,7 +65,9 @@ def _on_class(found: Global, reads: list[ast.Name], facts: Facts) -> Fix | None:
     own = cls.variables.get(name)
     edits: list[Edit] | None = []
     if not (own and syntax.is_name(own.value, name)):
-        if facts.fresh_attribute(name) != name:
+        has_others = facts.classes.foreign_bases(cls) != ["torch.nn.Module"]
+        may_be_taken = not name.isupper() and (has_others or facts.classes.sets_any_attribute(cls))
+        if may_be_taken or facts.fresh_attribute(name) != name:
             return None
         edits = constants.declaring(cls, name, facts, Code("name = name", name=name))
     if edits is None:

@@ -39,5 +39,7 @@ def int_for_float(call: ast.Call, facts: Facts) -> Hit | None:
     number = syntax.number(given)
     new = Code("float(n)", n=given) if number is None else Code("n", n=float(number))
     may_be_pair = value.presumed and parameter == "scale_factor"
-    change = fix(Replace(given, new), assuming="it is always one number" if may_be_pair else None)
+    may_be_none = value.presumed and parameter == "value"
+    doubt = "it is always one number" if may_be_pair or may_be_none else None
+    change = fix(Replace(given, new), assuming=doubt)
     return Hit(given, f"TorchScript needs a float for `{parameter}`", change)

@@ -1,4 +1,6 @@
 import ast
+import builtins
+import keyword
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
@@ -7,6 +9,7 @@ from traceready.rules.registry import Hit, rule
 from traceready.targets import SCRIPT
 
 _CONTAINERS = ("torch.nn.ModuleList", "torch.nn.Sequential")
+_MAY_SKIP = ast.If | ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Try | syntax.Comprehension
 
 
 @rule(
@@ -82,6 +85,8 @@ def _can_unroll(
         return False
     if any(syntax.is_name(n, counter.id) and isinstance(n.ctx, ast.Store) for n in inside):
         return False
+    if any(facts.value(n.value).optional or facts.may_be_unset(n.value) for n in indexed):
+        return False
     own = facts.function.own_attribute
     always = {own(n.value) for n in indexed if not _is_conditional(n, loop, facts)}
     return all(
@@ -94,7 +99,7 @@ def _can_unroll(
 
 def _is_conditional(node: ast.AST, loop: ast.For, facts: Facts) -> bool:
     around = (outer for outer in facts.function.ancestors(node) if syntax.contains(loop, outer))
-    return any(isinstance(outer, ast.If | ast.IfExp | ast.BoolOp) for outer in around)
+    return any(isinstance(outer, _MAY_SKIP) and outer is not loop for outer in around)
 
 
 def _is_fixed(bound: ast.expr, loop: ast.For, facts: Facts) -> bool:
@@ -106,8 +111,6 @@ def _is_fixed(bound: ast.expr, loop: ast.For, facts: Facts) -> bool:
 
 def _singular(name: str) -> str:
     name = name.strip("_").removesuffix("_list")
-    return (
-        name[:-1]
-        if name.endswith("s") and name[:-1].isidentifier() and len(name) > 3
-        else f"{name}_i"
-    )
+    one = name.removesuffix("s")
+    is_free = one.isidentifier() and not keyword.iskeyword(one) and not hasattr(builtins, one)
+    return one if is_free and 2 < len(one) < len(name) else f"{name}_i"

@@ -54,7 +54,8 @@ def _is_true_or_none(node: ast.expr | None, facts: Facts, depth: int = 0) -> boo
     if isinstance(node, ast.IfExp):
         return all(_is_true_or_none(side, facts, depth + 1) for side in (node.body, node.orelse))
     if isinstance(node, ast.Name):
-        return all(
+        given = any(isinstance(b, ast.arg) for b in facts.definitions.reaching(node))
+        return not given and all(
             _is_true_or_none(source, owner, depth + 1) for owner, source in facts.sources(node)
         )
     if not isinstance(node, ast.Call):

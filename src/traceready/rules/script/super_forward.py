@@ -44,6 +44,11 @@ def _direct(call: ast.Call, cls: Class, facts: Facts) -> Fix | None:
     self_name = facts.function.self_name or "self"
     if any(len(base.node.bases) > 1 for base in facts.classes.ancestry(cls)):
         return None
+    stored = (node for _, node in facts.classes.outside_uses(cls, "forward"))
+    if any(not isinstance(node.ctx, ast.Load) for node in stored):
+        return None
+    if any("forward" in base.variables for base in facts.classes.ancestry(cls)):
+        return None
     if inherited := facts.classes.method(cls, "forward", inherited=True):
         return _split(call, inherited, facts) if inherited.module is cls.module else None
     template = _FORWARDS.get(torch_words.layer_name(facts.classes.lineage(cls)[-1]))

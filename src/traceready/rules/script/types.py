@@ -41,18 +41,11 @@ def can_annotate(facts: Facts) -> bool:
 def is_checked_for_none(parameter: ast.arg, facts: Facts) -> bool:
     """Whether each use of the parameter would compile if its type were Optional."""
     reads = facts.definitions.readers(parameter)
-    tests = [read for read in reads if _is_none_test(facts.parent(read))]
+    tests = [read for read in reads if syntax.is_none_test(facts.parent(read))]
     return all(
         read in tests or _is_refined(read, tests, facts) or _is_passed_on(read, facts)
         for read in reads
     )
-
-
-def _is_none_test(node: ast.AST | None) -> bool:
-    match node:
-        case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[other]):
-            return syntax.is_none(other)
-    return False
 
 
 def _is_refined(read: ast.Name, tests: list[ast.Name], facts: Facts) -> bool:

@@ -8,6 +8,7 @@ from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, Kind, Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
+from traceready.rules.sizes.python_uses import python_use
 from traceready.targets import FX
 
 _FLOAT_CASTS = ("builtins.float",)
@@ -121,26 +122,6 @@ def in_double(node: ast.expr, facts: Facts) -> Hole:
     return Code("_size_float(size)", size=node)
 
 
-def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
-    """A use of this number, here or in a callee, in which a traced size acts differently."""
-    if found := facts.uses.python_use(node):
-        return found
-    for end in facts.uses.ends(node, facts.uses.carries_number):
-        if facts.function.own_attribute(syntax.only_target(facts.parent(end))):
-            return "an attribute"
-        call = facts.uses.consumer(end)
-        if call and facts.value(call).kind is Kind.MODULE:
-            return "a layer's constructor"
-        if call and depth < 2 and (passed := facts.passed_as(end, call)):
-            callee, parameter = passed
-            if callee.function.is_helper:
-                continue
-            reads = callee.definitions.readers(parameter)
-            if found := next(filter(None, (python_use(r, callee, depth + 1) for r in reads)), None):
-                return found
-    return None
-
-
 def symbolic(node: ast.AST, facts: Facts, *edits: Edit, assuming: str | None = None) -> Fix:
     """A fix after which `node` is a traced size."""
     use = python_use(node, facts)
@@ -161,6 +142,8 @@ def only_scales_tensors(node: ast.AST, facts: Facts) -> bool:
         if not (isinstance(parent, ast.BinOp | ast.AugAssign | ast.Compare) or cast):
             if not call or not facts.uses.operation(call):
                 return False
+            if name in ("tensor", "as_tensor") and not syntax.keyword(call, "dtype"):
+                return False  # It takes its type from the number.
     return True
 
 

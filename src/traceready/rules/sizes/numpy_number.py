@@ -37,7 +37,9 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
         return Hit(call, "TorchScript cannot call numpy", change, {SCRIPT})
     if syntax.last_name(parent or call) == "item" or (is_cast and name not in _IN_MATH):
         return None
-    alike = arithmetic.only_scales_tensors(call, facts)
+    names = (part for part in ast.walk(call.args[0]) if isinstance(part, ast.Name | ast.Attribute))
+    may_be_array = any(v.kind is Kind.FLOAT and v.presumed for v in map(facts.value, names))
+    alike = arithmetic.only_scales_tensors(call, facts) and not may_be_array
     if name == "sqrt":  # Correctly rounded in both libraries, unlike the others.
         change = fix(ChangeCall(call, Code("math.sqrt")), assuming=None if alike else _ALIKE)
         return Hit(
@@ -77,6 +79,9 @@ def _kept(call: ast.Call, facts: Facts) -> Hit | None:
         if used and isinstance(end, ast.expr):
             is_int = any(f.uses.must_be_int(read) for f, read in used)
             alike = all(arithmetic.only_scales_tensors(read, f) for f, read in used)
+            alike = alike and not any(
+                isinstance(f.parent(read), ast.Attribute) for f, read in reads
+            )
             sure = is_int or all(facts.value(given).kind in NUMBERS for given in call.args)
             if not sure and not alike:
                 return None

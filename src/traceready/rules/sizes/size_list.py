@@ -1,6 +1,7 @@
 import ast
 
 from traceready.analysis import syntax
+from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
 from traceready.editing.edits import Edit, Replace, fix, tuple_of
@@ -43,6 +44,20 @@ def list_claim(facts: Facts) -> list[str]:
     return [f"{facts.function.key}: lists"]
 
 
+def fit_in_shape(elements: list[ast.expr], facts: Facts) -> bool:
+    """A `torch.Size` holds only ints."""
+    values = map(facts.value, elements)
+    return not any(v.optional or v.kind in (Kind.NONE, Kind.FLOAT, Kind.TENSOR) for v in values)
+
+
+def takes_as_shape(call: ast.Call | None, facts: Facts) -> bool:
+    """Whether a call makes the same of a shape as of a list. `torch.Tensor` does not."""
+    name = facts.uses.operation(call) if call else ""
+    if not call or not name or name == "new" or name in torch_words.LEGACY_TYPES:
+        return False
+    return facts.value(call).is_tensor
+
+
 def copied_shape(node: ast.expr, facts: Facts) -> ast.expr | None:
     """`shape` in `map(int, shape)` and in `[int(n) for n in shape]`."""
     if isinstance(node, ast.Call) and facts.calls(node, "builtins.map") and len(node.args) == 2:
@@ -63,15 +78,17 @@ def _as_shape(node: ast.expr, facts: Facts) -> list[Edit] | None:
         if not isinstance(parent, ast.BinOp) or not isinstance(parent.op, ast.Add):
             return None
         other = parent.left if inner is parent.right else parent.right
-        if isinstance(other, ast.List) and other.elts:
+        if not isinstance(other, syntax.Display) or not other.elts:
+            return None
+        if isinstance(other, ast.List):
             edits[other] = Replace(other, tuple_of(other.elts))
-        return parent if isinstance(other, syntax.Display) and other.elts else None
+        return parent if fit_in_shape(other.elts, facts) else None
 
     for end in facts.uses.ends(node, carrier):
         parent, call = facts.parent(end), facts.uses.consumer(end)
         indexed = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load)
         unpacked = isinstance(syntax.only_target(parent), ast.Tuple)
-        to_torch = call and facts.uses.operation(call) and facts.value(call).is_tensor
+        to_torch = takes_as_shape(call, facts)
         if not (indexed or unpacked or to_torch or isinstance(parent, ast.Starred)):
             return None
     return list(edits.values())

@@ -51,4 +51,6 @@ def _stacked(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | None
     if not kinds <= {*NUMBERS, Kind.UNKNOWN}:
         return None
     alike = len(kinds) == 1 or ((owner or "dtype" in options) and Kind.UNKNOWN not in kinds)
+    if any(facts.value(part).presumed for part in getattr(call.args[0], "elts", call.args)):
+        return fix(Replace(call, new), assuming="each element is a Python number")
     return fix(Replace(call, new), assuming=None if alike else "the elements have one type")

@@ -42,7 +42,7 @@ def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
         and (in_constructor or not size.optional or types.is_checked_for_none(p, facts))
     }
     if in_constructor:
-        typed |= _attributes({p.arg: size for p, size in sizes.items()}, facts)
+        typed |= _attributes({p.arg: size for p, size in sizes.items() if p in typed}, facts)
     edits: list[Edit] = [
         Annotate(place, code) for place, size in typed.items() if (code := types.annotation(size))
     ]

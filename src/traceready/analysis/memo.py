@@ -1,0 +1,47 @@
+"""A memo for questions whose answers may depend on one another in a circle."""
+
+from collections.abc import Callable
+
+from traceready.analysis.values import UNKNOWN, Value
+
+_MAX_DEPTH = 70
+
+
+class Memo:
+    """A question that is being answered, or lies too deep, counts as unknown to those below it.
+
+    What they conclude from that is kept only until the question has its answer. So no lasting
+    answer is poorer just because it was first needed in the middle of a circle.
+    """
+
+    def __init__(self) -> None:
+        self.settled: dict[object, Value] = {}
+        self.depth = 0
+        self._unsettled: dict[object, tuple[Value, int]] = {}
+        """Each with the depth of the outermost open question that it rests on. Oldest first."""
+        self._rests_on = _MAX_DEPTH
+
+    def get(self, key: object, compute: Callable[[], Value]) -> Value:
+        if (value := self.settled.get(key)) is not None:
+            return value
+        if key in self._unsettled:
+            value, depth = self._unsettled[key]
+            self._rests_on = min(self._rests_on, depth)
+            return value
+        if self.depth >= _MAX_DEPTH:
+            return UNKNOWN
+        depth, outer, count = self.depth, self._rests_on, len(self._unsettled)
+        self._unsettled[key] = UNKNOWN, depth
+        self.depth, self._rests_on = depth + 1, _MAX_DEPTH
+        try:
+            value = compute()
+        finally:
+            self.depth = depth
+        if self._rests_on < depth:
+            self._unsettled[key] = value, self._rests_on
+            self._rests_on = min(outer, self._rests_on)
+        else:
+            while len(self._unsettled) > count:
+                self._unsettled.popitem()
+            self.settled[key], self._rests_on = value, outer
+        return value

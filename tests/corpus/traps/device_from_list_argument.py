@@ -1,0 +1,20 @@
+"""The input is a list or a tensor."""
+
+import torch
+from torch import nn
+
+
+class M(nn.Module):
+    def __init__(self):
+        super().__init__()
+
+    def forward(self, x):
+        if isinstance(x, list):
+            y = torch.stack(x)
+        else:
+            y = x.unsqueeze(0)
+        return y + torch.arange(4)
+
+
+def observe():
+    return M()([torch.ones(4)])

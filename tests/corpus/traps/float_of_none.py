@@ -1,0 +1,18 @@
+"""A fill value with an int default is given None."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class M(nn.Module):
+    def __init__(self, pad_id=0):
+        super().__init__()
+        self.pad_id = pad_id
+
+    def forward(self, x):
+        return F.pad(x, (0, 1), value=self.pad_id)
+
+
+def observe():
+    return M(pad_id=None)(torch.ones(2, dtype=torch.long))

@@ -1,0 +1,17 @@
+"""`torch.where` with one argument gives a tuple."""
+
+import torch
+from torch import nn
+
+
+class M(nn.Module):
+    def __init__(self):
+        super().__init__()
+
+    def forward(self, x):
+        idx = torch.where(x > 0)
+        return x * len(idx)
+
+
+def observe():
+    return M()(torch.randn(2, 3, 4, 4))
