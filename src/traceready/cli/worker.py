@@ -16,6 +16,7 @@ from traceready.verification import Report, Result, Verdict, Verifier
 
 # Importing torch, building the model and finding inputs get at least this long.
 _LOADING_SECONDS = 300.0
+_EXIT_SECONDS = 3.0
 
 Work = Callable[[], Iterator[Any]]
 """A generator function to run in a fresh process. It and what it yields must be picklable."""
@@ -75,19 +76,23 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         self._pipe, theirs = context.Pipe(duplex=False)
         self._process = context.Process(target=_work, args=(work, theirs))
+        self._answers = False
         self._process.start()
         theirs.close()
 
     def __enter__(self) -> "_Worker":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None and self._answers:
+            self._process.join(_EXIT_SECONDS)  # Killing it would leak its semaphores.
         self._process.kill()
         self._process.join()
         self._pipe.close()
 
     def receive(self, timeout: float) -> Any:
-        if not self._pipe.poll(timeout):
+        self._answers = self._pipe.poll(timeout)
+        if not self._answers:
             raise Lost(f"timed out after {timeout:g} s")
         try:
             message = self._pipe.recv()
