@@ -7,7 +7,7 @@ import torch
 from grading import load, reference
 from torch import fx
 
-from traceready import changes, prepare
+from traceready import changes, prepare, verify
 
 TRACERS = {"fx": lambda model, x: fx.symbolic_trace(model), "trace": torch.jit.trace}
 
@@ -85,6 +85,30 @@ def test_export_keeps_a_size_dynamic_that_the_example_shrinks_to_1():
     assert original.grade(model, "export").verdict == "static"
     assert original.grade(prepare(model, original.inputs[0]), "export").verdict == "ok"
     assert original.grade(model, "export").verdict == "static"
+
+
+def test_a_guard_admits_the_sizes_at_which_the_trace_was_seen_to_be_right():
+    body = "import numpy\nreturn x.mean() + int(numpy.ceil(numpy.array(x.shape[2:]) / 8).sum())"
+    model, x = model_of(body), torch.randn(2, 3, 4, 4)
+    graph, double = torch.jit.trace(prepare(model, (x,)), x), torch.randn(2, 3, 8, 8)
+    torch.testing.assert_close(graph(double), model(double))
+    with pytest.raises(torch.jit.Error, match="valid only while"):
+        graph(torch.randn(2, 3, 40, 40))
+
+
+def test_a_traced_size_counts_as_an_int():
+    body = "if not all(isinstance(n, int) for n in [x.size(0), *x.shape]):\n    return -x\nreturn x"
+    x = torch.randn(2, 3)
+    assert torch.jit.trace(prepare(model_of(body), (x,)), x)(x).equal(x)
+
+
+def test_a_trace_leaves_out_a_last_none():
+    model, x = model_of("return x * 2, None"), torch.randn(2, 3)
+    ready = prepare(model, (x,))
+    with pytest.warns(UserWarning, match="cannot return None"):
+        (y,) = torch.jit.trace(ready, x)(x)
+    assert y.equal(x * 2) and ready(x)[1] is None
+    assert verify(model, ready, (x,), targets="trace").ok
 
 
 def test_a_capture_leaves_no_name_behind():

@@ -196,3 +196,9 @@ def ones_not_special() -> AbstractContextManager[None]:
 
     patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     return patch
+
+
+def is_trace_root(module: nn.Module) -> bool:
+    """Whether `jit.trace` was given this module, and not one that holds it."""
+    names = torch.jit._trace._trace_module_map or {}
+    return names.get("__module") is module

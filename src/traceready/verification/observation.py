@@ -10,7 +10,7 @@ from torch import nn
 from traceready.graph import Call, quiet, seeded
 from traceready.graph.private import flatten
 from traceready.graph.sandbox import ready_for_autograd
-from traceready.targets import ONNX
+from traceready.targets import ONNX, TRACE
 from traceready.verification.comparison import (
     Comparison,
     Leaves,
@@ -108,7 +108,7 @@ def compare_observations(
     """Compare all that the target `check`, or an eager model, is able to reproduce."""
     mine, theirs = got.outputs, want.outputs
     if check != EAGER:
-        mine, theirs = _as_graphs_return(mine, theirs, flat=check == ONNX)
+        mine, theirs = _as_graphs_return(mine, theirs, check)
     if check != ONNX:  # It is a pure function: lost state shows on the next call.
         names = [n for n in want.buffers if n in want.updated or n in got.updated]
         mine = mine | got.inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
@@ -130,10 +130,14 @@ def compare_gradients(got: Leaves, want: Leaves, tolerance: float | None) -> Com
     return compare_leaves(mine, want, tolerance, floor=1e-3 * max(peaks, default=0.0))
 
 
-def _as_graphs_return(got: Leaves, want: Leaves, flat: bool) -> tuple[Leaves, Leaves]:
+def _as_graphs_return(got: Leaves, want: Leaves, target: str) -> tuple[Leaves, Leaves]:
     """Forgive other container classes; and under ONNX, that all results are tensors in a list."""
     got, want = ({n: v for n, v in side.items() if not is_type_entry(n)} for side in (got, want))
-    if not flat:
+    if target != ONNX:
+        for name in reversed(list(want)) if target == TRACE else ():
+            if want[name] is not None or name in got:
+                break
+            del want[name]  # A trace cannot return None.
         return got, want
     want = {n: v for n, v in want.items() if isinstance(v, torch.Tensor | int | float)}
     names = [*want, *(f"output number {i + 1}" for i in range(len(want), len(got)))]

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -16,13 +16,14 @@ from traceready.graph import quiet
 from traceready.graph.private import (
     is_fx_tracing,
     is_scripted_as_child,
+    is_trace_root,
     ones_not_special,
     outside_tracers,
 )
 from traceready.live.grading import Grade
 from traceready.live.static import rehearsals
 from traceready.live.static.context import Context
-from traceready.live.static.guards import Guards, Site
+from traceready.live.static.guards import Guards, Leeway
 from traceready.live.static.symbolic import Style, traced_forward
 from traceready.targets import FX, SCRIPT, TRACE
 
@@ -37,7 +38,7 @@ class Entry:
         self._rehearsal = rehearsals.Rehearsal()
         # What rehearsals have shown, for each arrangement of training modes.
         self._styles: dict[tuple[bool, ...], Style] = {}
-        self._idle: dict[tuple[bool, ...], Container[Site]] = {}
+        self._leeways: dict[tuple[bool, ...], Leeway] = {}
 
     def members(self, base: type) -> dict[str, Any]:
         members: dict[str, Any] = {}
@@ -81,21 +82,22 @@ class Entry:
 
         @functools.wraps(forward.__func__)
         def guarded(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            guards = Guards(model, self.context, lambda: self._idle_sites(model))
+            guards = Guards(model, self.context, lambda: self._leeway(model))
             self._rehearsal.guards = guards if self._rehearsal.is_unguarded else None
             with guards.active():
-                return forward(*args, **kwargs)
+                output = forward(*args, **kwargs)
+            return _without_last_nones(output) if is_trace_root(model) else output
 
         return MethodType(guarded, forward.__self__)
 
-    def _idle_sites(self, model: nn.Module) -> Container[Site]:
+    def _leeway(self, model: nn.Module) -> Leeway:
         if self._rehearsal.is_unguarded:
-            return rehearsals.EVERYWHERE
+            return rehearsals.NO_GUARDS
         modes = _modes(model)
-        if modes not in self._idle:
+        if modes not in self._leeways:
             with outside_tracers():
-                self._idle[modes] = rehearsals.idle_sites(model, self.context, self._rehearsal)
-        return self._idle[modes]
+                self._leeways[modes] = rehearsals.leeway(model, self.context, self._rehearsal)
+        return self._leeways[modes]
 
     def _scriptable(self, model: nn.Module) -> nn.Module:
         # A parent would keep the graph in place of its child.
@@ -133,3 +135,15 @@ class _Forward:
 
 def _modes(model: nn.Module) -> tuple[bool, ...]:
     return tuple(module.training for module in model.modules())
+
+
+def _without_last_nones(output: Any) -> Any:
+    """A trace cannot return None. Leaving it out at the end moves no other result."""
+    if type(output) not in (tuple, list) or all(part is None for part in output):
+        return output
+    kept = output
+    while kept[-1] is None:
+        kept = kept[:-1]
+    if kept is not output:
+        warnings.warn("a trace cannot return None, so it returns fewer results", stacklevel=2)
+    return kept

@@ -5,11 +5,11 @@ import functools
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -20,6 +20,7 @@ from traceready.graph.private import flatten, outside_tracers
 from traceready.live.static.context import Context
 
 Site = tuple[str, int]
+Taken = dict[Site, list[Any]]
 
 _CASTS = {"__int__", "__index__", "__float__", "__array__", "item", "tolist", "numpy"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "new_tensor"}
@@ -35,9 +36,11 @@ def _same_truth(value: torch.Tensor, seen: bool, message: str) -> torch.Tensor:
 
 
 def _same_value(value: torch.Tensor, seen: torch.Tensor, message: str) -> torch.Tensor:
-    if not torch.equal(value.nan_to_num(), seen.to(value.device).nan_to_num()):
-        raise AssertionError(message)
-    return value
+    """`seen` stacks the values that are allowed."""
+    for allowed in seen.to(value.device).nan_to_num().unbind():
+        if torch.equal(value.nan_to_num(), allowed):
+            return value
+    raise AssertionError(message)
 
 
 def _same_rank(value: torch.Tensor, seen: int, message: str) -> torch.Tensor:
@@ -59,21 +62,36 @@ def _scripted(check: Callable[..., torch.Tensor]) -> Any:
         return torch.jit.script(check)
 
 
-class Guards(TorchFunctionMode):
-    """Adds a guard for each value that leaves the trace, except at the sites that `idle` gives."""
+class Leeway(NamedTuple):
+    """Where a trace was seen to be right although a line took other values."""
 
-    def __init__(self, model: nn.Module, context: Context, idle: Callable[[], Container[Site]]):
+    idle: Container[Site] = frozenset()
+    """The lines for which that held whenever they did, which need no guard."""
+    also: Sequence[Taken] = ()
+    """For other lines, the values with which it held."""
+
+
+class Guards(TorchFunctionMode):
+    """Adds a guard for each value that leaves the trace, as far as `leeway` calls for one."""
+
+    def __init__(self, model: nn.Module, context: Context, leeway: Callable[[], Leeway]):
         super().__init__()
-        self.model, self.context, self.idle = model, context, idle
-        self.taken: dict[Site, list[str]] = defaultdict(list)
+        self.model, self.context, self.leeway = model, context, leeway
+        self.taken: Taken = defaultdict(list)
         """The values that each line took."""
         self._locator = Locator(model)
         self._shapes: dict[int, tuple[torch.Size, torch.Tensor]] = {}
+        self._sizes: dict[int, Any] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with self.context.builtins_replaced(self.model, {"len": self._len}), self:
+        names = {"len": self._len, "isinstance": self._isinstance}
+        with self.context.builtins_replaced(self.model, names), self:
             yield
+
+    def _isinstance(self, value: Any, kinds: Any) -> bool:
+        """A size is a tensor in a trace, yet code that asks must get eager's answer."""
+        return isinstance(0 if id(value) in self._sizes and isinstance(0, kinds) else value, kinds)
 
     def _len(self, value: Any) -> int:
         if id(value) in self._shapes:
@@ -88,6 +106,9 @@ class Guards(TorchFunctionMode):
             result = func(*args, **(kwargs or {}))
             if name in ("shape", "size") and isinstance(result, torch.Size):
                 self._shapes[id(result)] = result, args[0]
+                self._sizes |= {id(size): size for size in result}
+            elif name == "size":
+                self._sizes[id(result)] = result
             return result
         with warnings.catch_warnings(action="ignore"):
             result = func(*args, **(kwargs or {}))
@@ -132,9 +153,17 @@ class Guards(TorchFunctionMode):
             if isinstance(shown, torch.Tensor):
                 shown = shown.tolist() if shown.numel() <= 8 else f"one with sum {shown.sum()}"
         site = place.path, place.line
-        self.taken[site].append(str(shown))
-        if check in (_same_rank, _same_dtype) or site not in self.idle():
-            _scripted(check)(value, seen, self.context.guard_message(place, f"{claim} {shown}"))
+        turn = len(self.taken[site])
+        self.taken[site].append(shown)
+        if check not in (_same_rank, _same_dtype) and site in self.leeway().idle:
+            return
+        if check is _same_value:
+            others = (other for run in self.leeway().also for other in run.get(site, ())[turn:][:1])
+            numbers = sorted({n for n in others if type(n) is type(shown) is int and n != shown})
+            shown = " or ".join(map(str, [shown, *numbers]))
+            with outside_tracers():
+                seen = torch.stack([seen, *(torch.full_like(seen, n) for n in numbers)])
+        _scripted(check)(value, seen, self.context.guard_message(place, f"{claim} {shown}"))
 
 
 def _caller() -> FrameType:

@@ -22,10 +22,11 @@ from traceready.live.grading import Expected, Grade, Verdict, judged, replayed
 from traceready.live.report import Note
 from traceready.live.static.context import Context
 from traceready.live.static.evaluation import overridden
-from traceready.live.static.guards import Guards, Site
+from traceready.live.static.guards import Guards, Leeway, Site
 from traceready.live.static.symbolic import Style
 from traceready.targets import TRACE
 from traceready.verification import derive_inputs
+from traceready.verification.values import fresh_like
 
 
 class Rehearsal(threading.local):
@@ -45,7 +46,7 @@ class _Everywhere:
         return True
 
 
-EVERYWHERE = _Everywhere()
+NO_GUARDS = Leeway(_Everywhere())
 
 
 @contextmanager
@@ -95,36 +96,44 @@ def best_style(model: nn.Module, context: Context, rehearsal: Rehearsal) -> tupl
     return Style.STATIC, tried[Style.STATIC]  # Its error names what really is in the way.
 
 
-def idle_sites(model: nn.Module, context: Context, rehearsal: Rehearsal) -> set[Site]:
-    """The lines whose guard would only stop inputs on which the trace is right without it.
+def leeway(model: nn.Module, context: Context, rehearsal: Rehearsal) -> Leeway:
+    """Where a guard would only stop inputs on which the trace is right without it.
 
     Such a line prints a value, say, or skips a resize that would change nothing.
     """
     example = context.example
     if not example.is_small:
-        return set()
+        return Leeway()
 
     def traced(call: Call) -> Any:
         with _rehearsing(context, rehearsal, is_unguarded=True, guards=None):
             graph = capture(model, TRACE, call)
             return graph, rehearsal.guards.taken if rehearsal.guards else {}
 
-    probes = derive_inputs(model, example.fitted(model)).inputs
-    harmless, harmful = set[Site](), set[Site]()
+    calls = [probe.call for probe in derive_inputs(model, example.fitted(model)).inputs]
+    calls.append(calls[0].map(_doubled))
+    harmless, harmful, right = set[Site](), set[Site](), []
     try:
-        graph, taken = traced(probes[0].call)
-        for call, want in example.replay(model, [probe.call for probe in probes]):
+        graph, taken = traced(calls[0])
+        for call, want in example.replay(model, calls):
             grade = judged(graph, graph.module, call, want, TRACE).grade
             others = traced(call)[1]
             varied = {site for site in taken if taken[site] != others.get(site)}
             if grade is not Grade.STATIC:
                 (harmful if grade is Grade.WRONG else harmless).update(varied)
+            right += [others] * (grade > Grade.STATIC)
     except CaptureError:
-        return set()
+        return Leeway()
     for path, line in sorted(harmless - harmful):
         reason = "no guard in a trace: it was right without one where this value differed"
         context.changes.left.append(Note(path, line, "", reason))
-    return harmless - harmful
+    return Leeway(harmless - harmful, right)
+
+
+def _doubled(tensor: torch.Tensor) -> torch.Tensor:
+    """Twice the height and width, which is the other size that a model most often gets."""
+    shape = [size * 2 if axis > 1 else size for axis, size in enumerate(tensor.shape)]
+    return fresh_like(tensor, shape, 1, torch.Generator().manual_seed(0))
 
 
 def script_fallback(
