@@ -96,6 +96,16 @@ def test_a_faulty_rule_is_dropped_and_the_others_stay(monkeypatch, template, rea
     torch.testing.assert_close(torch.jit.trace(ready, X)(other), model(other))
 
 
+def test_an_export_that_was_given_up_is_not_called_compared(monkeypatch):
+    monkeypatch.setattr("traceready.live.checking.SECONDS", -1)
+    model = load(SOURCE).Model().eval()
+    report = changes(ready := prepare(model, (X,)))
+    assert not any("export" in check for check in report.checked)
+    assert "was not compared" in report.notes[0]
+    torch.testing.assert_close(torch.export.export(ready, (X,)).module()(X), model(X))
+    assert any("export" in check for check in changes(prepare(model, (X,), check="export")).checked)
+
+
 @pytest.mark.parametrize("page", [page for page in pages() if page.after], ids=lambda p: p.rule)
 def test_prepare_does_what_fix_does_on_a_page(page):
     build = load(page.before).Model

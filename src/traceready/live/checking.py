@@ -1,6 +1,8 @@
 """Compare a patched model with the original: in eager, and then captured for each target."""
 
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 
 from torch import nn
@@ -9,6 +11,7 @@ from traceready.graph import Call, CaptureError, capture, unavailable
 from traceready.graph.copying import set_mode
 from traceready.graph.locations import summarise
 from traceready.graph.private import script_types_kept_apart
+from traceready.live.deadline import Deadline, TooSlow
 from traceready.live.example import SEED
 from traceready.live.grading import Expected, Grade, Verdict, replayed
 from traceready.live.observing import Run
@@ -20,16 +23,21 @@ from traceready.verification.report import EAGER
 
 _STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
 _PROBES = 6
+SECONDS = 10
+"""The CPU time for all captures together, unless the user has asked for them."""
 
 
 class Checker:
     """Each check returns what is wrong with a candidate, or None."""
 
-    def __init__(self, model: nn.Module, run: Run) -> None:
+    def __init__(self, model: nn.Module, run: Run, is_patient: bool) -> None:
         self.model, self.example = model, run.example
         self._result = run.result
         self._tolerance: float | None = _STRICT
         self._before: dict[str, Verdict] = {}
+        self._deadline = Deadline(math.inf if is_patient else SECONDS)
+        self.given_up: set[str] = set()
+        """The targets that took too long, and so were not compared."""
 
     def _difference(self, got: Observation, want: Observation) -> str | None:
         comparison = compare_observations(got, want, EAGER, self._tolerance)
@@ -96,6 +104,15 @@ class Checker:
         self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
     ) -> str | None:
         """`unfixed` gives the model as prepared without any fix."""
+        try:
+            return None if target in self.given_up else self._worse(candidate, target, unfixed)
+        except TooSlow:
+            self.given_up.add(target)
+            return None
+
+    def _worse(
+        self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
+    ) -> str | None:
         after = self._verdict(candidate, target)
         if target == EXPORT:
             after = self._with_ones_freed(candidate, after)
@@ -115,15 +132,20 @@ class Checker:
         if usual.grade is not Grade.STATIC or not origin or origin.entry.frees_ones:
             return usual
         origin.entry.frees_ones = True
-        freed = self._verdict(candidate, EXPORT)
+        try:
+            freed = self._verdict(candidate, EXPORT)
+        finally:
+            origin.entry.frees_ones = False
         origin.entry.frees_ones = (freed.grade, -freed.refused) > (usual.grade, -usual.refused)
         return freed if origin.entry.frees_ones else usual
 
     def _verdict(self, model: nn.Module, target: str) -> Verdict:
         assert not unavailable(target)
+        axes = self.probes.axes
+        self._deadline.check()
         try:
-            with script_types_kept_apart():
-                graph = capture(model, target, self.example.call, self.probes.axes)
+            with script_types_kept_apart(), self._deadline if target == EXPORT else nullcontext():
+                graph = capture(model, target, self.example.call, axes)
             verdict = replayed(graph, graph.module, self._expected, target)
         except CaptureError as error:
             return Verdict(Grade.FAILS, error.reason)

@@ -10,7 +10,7 @@ from traceready.engine import Selection, rules_named
 from traceready.errors import TracereadyError
 from traceready.graph import Call, copy_model, unavailable
 from traceready.graph.locations import summarise
-from traceready.live.checking import Checker
+from traceready.live.checking import SECONDS, Checker
 from traceready.live.drafting import Draft, Drafter, Group
 from traceready.live.example import SMALL
 from traceready.live.observing import observe
@@ -47,7 +47,8 @@ def prepare(
             raise TracereadyError(f"cannot check {target}: {reason}")
     original = _unprepared(model)
     run = observe(original, call)
-    search = _Search(Drafter(original, run, selection), Checker(original, run))
+    checker = Checker(original, run, is_patient=check is not None)
+    search = _Search(Drafter(original, run, selection), checker)
     if checked is None:
         usual = [t for t in selection.targets if t != ONNX and not unavailable(t)]
         checked = tuple(usual) if run.example.is_small else ()
@@ -148,6 +149,12 @@ class _Search:
         # Dropping a fix gives another model, on which the earlier checks have not run.
         while any(self._pass(check) and index for index, check in enumerate(every)):
             pass
+        for target in sorted(checker.given_up):
+            del checks[_NO_WORSE.format(target)]
+            notes.append(
+                f"{target} was not compared: the captures took over {SECONDS} s. "
+                "`check=` or `traceready.verify` waits for it."
+            )
         draft = self._draft()
         assert isinstance(draft, Draft)
         report = draft.changes

@@ -18,6 +18,7 @@ from traceready.graph.private import (
     script_types_kept_apart,
     tracer_state_restored,
 )
+from traceready.live.deadline import Deadline, TooSlow
 from traceready.live.grading import Expected, Grade, Verdict, judged, replayed
 from traceready.live.report import Note
 from traceready.live.static.context import Context
@@ -27,6 +28,8 @@ from traceready.live.static.symbolic import Style
 from traceready.targets import TRACE
 from traceready.verification import derive_inputs
 from traceready.verification.values import fresh_like
+
+_SECONDS = 10
 
 
 class Rehearsal(threading.local):
@@ -101,11 +104,12 @@ def leeway(model: nn.Module, context: Context, rehearsal: Rehearsal) -> Leeway:
 
     Such a line prints a value, say, or skips a resize that would change nothing.
     """
-    example = context.example
+    example, deadline = context.example, Deadline(_SECONDS)
     if not example.is_small:
         return Leeway()
 
     def traced(call: Call) -> Any:
+        deadline.check()
         with _rehearsing(context, rehearsal, is_unguarded=True, guards=None):
             graph = capture(model, TRACE, call)
             return graph, rehearsal.guards.taken if rehearsal.guards else {}
@@ -122,7 +126,7 @@ def leeway(model: nn.Module, context: Context, rehearsal: Rehearsal) -> Leeway:
             if grade is not Grade.STATIC:
                 (harmful if grade is Grade.WRONG else harmless).update(varied)
             right += [others] * (grade > Grade.STATIC)
-    except CaptureError:
+    except (CaptureError, TooSlow):
         return Leeway()
     for path, line in sorted(harmless - harmful):
         reason = "no guard in a trace: it was right without one where this value differed"

@@ -1,0 +1,41 @@
+"""Give up a capture, as an export can take minutes over symbols, at a point where that does no harm."""
+
+import sys
+import time
+from types import FrameType
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+class TooSlow(BaseException):
+    """It is no Exception, so that neither the model nor the tracer can catch it."""
+
+
+class Deadline(TorchFunctionMode):
+    """Raises TooSlow at the first torch call after so many seconds of CPU time."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.seconds, self._end = seconds, 0.0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.check()
+        if getattr(func, "__name__", "") not in _RECURRENT or sys.getprofile():
+            return func(*args, **(kwargs or {}))
+        sys.setprofile(self._on_call)  # This one call unrolls into an operator for each step.
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            sys.setprofile(None)
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code.co_name == "__torch_dispatch__":
+            self.check()
+
+    def check(self) -> None:
+        self._end = self._end or time.thread_time() + self.seconds  # The first check starts it.
+        if time.thread_time() > self._end:
+            raise TooSlow
