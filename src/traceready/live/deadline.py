@@ -1,4 +1,4 @@
-"""Give up a capture, as an export can take minutes over symbols, at a point where that does no harm."""
+"""Give up a slow capture, at a point where that does no harm."""
 
 import sys
 import time
