@@ -155,3 +155,15 @@ def test_all_187_inputs_of_torchvisions_swin_are_accounted_for():
     assert "187 inputs: 173 parameters, 12 buffers, 2 user inputs." in str(found)
     assert "Equal to eager: 173 of 173 gradients." in str(found)
     assert found.ok
+
+
+def test_a_plain_tensor_attribute_is_a_constant_input_of_the_joint_graph():
+    class Shifted(nn.Linear):
+        def forward(self, x):
+            return super().forward(x + self.shift).sum()
+
+    model = Shifted(3, 2)
+    model.shift = torch.ones(3)
+    found = inspect(model, (torch.randn(2, 3),), joint=True)
+    assert found.ok and "shift" in vars(model)
+    assert [entry.name for entry in found.inputs if entry.kind == "constant"] == ["shift"]

@@ -170,6 +170,13 @@ class Facts:
     def text(self, node: ast.expr | ast.stmt) -> str:
         return self.function.module.source.of(node)
 
+    def reads_from(self, name: ast.Name) -> list[ast.Name]:
+        """All reads of a name in the body, if this is the first of them; otherwise none."""
+        function = self.function
+        reads = function.index.reads.get(name.id, [])
+        reads = [read for read in reads if function.statement(read) is not function.node]
+        return reads if name is min(reads, key=syntax.position, default=None) else []
+
     def stores(self, node: ast.AST) -> list[Store]:
         """Where `self.name` is set, given a node that reads it."""
         name = self.function.own_attribute(node)

@@ -1,5 +1,6 @@
 """Every private torch API that traceready uses. Check a new torch release against this file."""
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
@@ -154,12 +155,16 @@ def outside_tracers() -> Iterator[None]:
     core: Any = torch._C
     state, flag = core._get_tracing_state(), symbolic.is_fx_symbolic_tracing()
     core._set_tracing_state(None)
+    # Up to torch 2.11 at least, the flag is a plain global.
+    set_flag = getattr(symbolic, "_set_is_fx_tracing", None) or functools.partial(
+        setattr, symbolic, "_is_fx_tracing_flag"
+    )
     try:
         with symbolic._maybe_revert_all_patches(), tracer_state_restored():
-            symbolic._set_is_fx_tracing(False)
+            set_flag(False)
             yield
     finally:
-        symbolic._set_is_fx_tracing(flag)
+        set_flag(flag)
         core._set_tracing_state(state)
 
 

@@ -15,6 +15,7 @@ from traceready.graph.sandbox import ready_for_autograd
 from traceready.inspection.signature import (
     BUFFER,
     BUFFER_UPDATE,
+    CONSTANT,
     GRADIENT,
     INPUT_UPDATE,
     LOSS,
@@ -36,6 +37,7 @@ Values = dict[tuple[str, str], torch.Tensor]
 
 
 def inspect_joint(model: nn.Module, call: Call, loss_index: int) -> Inspection:
+    model, constants = _with_buffers(model)
     with quiet(), exact_arithmetic(), torch.enable_grad():
         expected = _eager(_flat(model, call, loss_index), call, loss_index)
         subject = _flat(model, call, loss_index)
@@ -59,10 +61,23 @@ def inspect_joint(model: nn.Module, call: Call, loss_index: int) -> Inspection:
             location = Locator(subject).of_error(error)
             raise CaptureError("joint", summarise(error), location) from error
         found = _explain(graph, signature, call, loss_index, expected)
-        if constants := len(graph.graph.find_nodes(op="get_attr")):
-            notes.append(f"Tensor constants inside the graph, which are not inputs: {constants}.")
+        if count := len(graph.graph.find_nodes(op="get_attr")):
+            notes.append(f"Tensor constants inside the graph, which are not inputs: {count}.")
         outputs = _checked(found, copy_model(model), call, expected)
-    return replace(found, outputs=outputs, notes=tuple(notes))
+    named = (replace(e, kind=CONSTANT) if e.name in constants else e for e in found.inputs)
+    return replace(found, inputs=tuple(named), outputs=outputs, notes=tuple(notes))
+
+
+def _with_buffers(model: nn.Module) -> tuple[nn.Module, set[str]]:
+    """A copy in which plain tensor attributes, which the exporter refuses, are buffers."""
+    model, names = copy_model(model), set()
+    for path, module in model.named_modules():
+        for name, value in list(vars(module).items()):
+            if type(value) is torch.Tensor and not value.requires_grad:
+                delattr(module, name)
+                module.register_buffer(name, value, persistent=False)
+                names.add(f"{path}.{name}".lstrip("."))
+    return model, names
 
 
 def _flat(model: nn.Module, call: Call, loss_index: int) -> nn.Module:

@@ -1,6 +1,6 @@
 import ast
 
-from traceready.analysis import placement, syntax
+from traceready.analysis import placement
 from traceready.analysis.facts import Facts
 from traceready.analysis.names import Global
 from traceready.analysis.placement import Fate
@@ -23,8 +23,7 @@ def global_tensor(name: ast.Name, facts: Facts) -> Hit | None:
         return None
     if not isinstance(facts.resolve(name), Global) or not facts.value(name).is_tensor:
         return None
-    reads = [r for r in function.index.reads[name.id] if function.statement(r) is not function.node]
-    if not reads or name is not min(reads, key=syntax.position):
+    if not (reads := facts.reads_from(name)):
         return None
     message = f"`{name.id}` does not move with the model, and is captured without a name"
     return Hit(name, message, _as_buffer(reads, facts))

@@ -64,8 +64,6 @@ def _may_be_absent(read: ast.Attribute, facts: Facts) -> bool:
     stores = facts.stores(read)
     if not facts.cls or not stores or not all(store.in_constructor for store in stores):
         return False
-    if not all(store.in_constructor for store in facts.classes.family_stores(facts.cls, "")):
-        return False  # Some method may build it by name.
     if facts.value(read).optional and _is_called(read, facts):
         return True
     if not all(map(_is_conditional, stores)) or facts.classes.declares(facts.cls, read.attr):
@@ -123,8 +121,10 @@ def _constant_flag(branch: ast.If | ast.IfExp, facts: Facts) -> Fix | None:
 
 def _guarded(arm: ast.expr | list[ast.stmt], read: ast.Attribute, facts: Facts) -> Fix | None:
     """A test that TorchScript decides, around the arm. The read raised without the layer too."""
-    if not isinstance(arm, list):
-        return None
+    assert facts.cls
+    by_name = (store.function for store in facts.classes.family_stores(facts.cls, ""))
+    if not isinstance(arm, list) or any(map(facts.analysis.runs_in_forward, by_name)):
+        return None  # The arm itself may build the layer.
     name = Quoted(read.attr)
     if facts.value(read).optional:
         if not _is_called(read, facts):

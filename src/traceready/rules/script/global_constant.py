@@ -25,8 +25,7 @@ def global_constant(name: ast.Name, facts: Facts) -> Hit | None:
     found = facts.resolve(name)
     if not isinstance(found, Global) or not _is_constant(facts.value(name)):
         return None
-    reads = [r for r in function.index.reads[name.id] if function.statement(r) is not function.node]
-    if not reads or name is not min(reads, key=syntax.position):
+    if not (reads := facts.reads_from(name)):
         return None
     message = f"TorchScript cannot read the global `{name.id}`"
     change = _on_class(found, reads, facts) if facts.cls else _as_default(name, facts)

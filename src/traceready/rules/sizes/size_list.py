@@ -47,7 +47,7 @@ def list_claim(facts: Facts) -> list[str]:
 def fit_in_shape(elements: list[ast.expr], facts: Facts) -> bool:
     """A `torch.Size` holds only ints."""
     values = map(facts.value, elements)
-    return not any(v.optional or v.kind in (Kind.NONE, Kind.FLOAT, Kind.TENSOR) for v in values)
+    return not any(v.kind in (Kind.NONE, Kind.FLOAT, Kind.TENSOR) for v in values)
 
 
 def takes_as_shape(call: ast.Call | None, facts: Facts) -> bool:
