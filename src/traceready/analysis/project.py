@@ -149,7 +149,7 @@ class Project:
         if root not in self._imports:
             words = self._imports[root] = defaultdict(list)
             for path in self._files(*root):
-                for module, names in _IMPORT.findall("\n" + self.text(path)):
+                for module, names in _IMPORT.findall("\n" + _to_last_import(self.text(path))):
                     if module.partition(".")[0] not in LIBRARIES:
                         for word in _WORD.findall(names):
                             key = f"{module.rpartition('.')[2]}.*" if word == "*" else word
@@ -163,6 +163,13 @@ class Project:
                 continue
             folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
             yield from (Path(folder, name) for name in files if name.endswith(".py"))
+
+
+def _to_last_import(text: str) -> str:
+    """Most files have their imports at the top, and searching the rest takes long."""
+    last = text.rfind("import ")
+    ends = [text.find(mark, last) for mark in (")", "\n\n")]
+    return "" if last < 0 else text if -1 in ends else text[: max(ends) + 1]
 
 
 def _is_package(folder: Path) -> bool:

@@ -22,6 +22,8 @@ _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
 )
 def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
+    if "numpy" not in facts.function.module.source.text:
+        return None
     dotted = facts.dotted(call.func)
     given = [syntax.method_call(call, "numpy") or call] if not dotted else call.args
     if given == [call] or (dotted and not dotted.startswith("numpy.")):
