@@ -336,3 +336,13 @@ def test_a_model_that_is_not_deterministic_is_not_called_compared():
     source = HEAD.replace("functools", "os").replace("fc(x)", "fc(x + sum(os.urandom(64)))")
     report = changes(prepare(load(source).Base(), (X,)))
     assert report.checked == [] and "not deterministic" in str(report)
+
+
+def test_noise_at_other_sizes_alone_drops_no_fix():
+    noise = "fc(x if x.shape[0] == 2 else x + sum(os.urandom(64)))"
+    report = changes(
+        prepare(load(HEAD.replace("functools", "os").replace("fc(x)", noise)).Base(), (X,))
+    )
+    assert "int(x.shape[0] * 2)" in report.diff and not report.dropped
+    assert not any("derived inputs" in check for check in report.checked)
+    assert "does not repeat its own result" in str(report)

@@ -81,6 +81,8 @@ class _Search:
     def __init__(self, drafter: Drafter, checker: Checker) -> None:
         self.drafter, self.checker = drafter, checker
         self.dropped: dict[Group, list[Note]] = {}
+        self.useless: list[Check] = []
+        """The checks that the model fails without any fix."""
         self._drafts: dict[frozenset[Group], Draft | str] = {}
 
     def _draft(self, also_dropped: Iterable[Group] = ()) -> Draft | str:
@@ -103,13 +105,17 @@ class _Search:
         draft = self._draft(dropped)
         return self.drafter.model if isinstance(draft, str) else draft.model
 
-    def _pass(self, check: Check) -> bool:
+    def _pass(self, check: Check, is_needed: bool) -> bool:
         """Drop fixes until `check` passes, each found by bisection. Returns whether any was."""
         count = len(self.dropped)
-        while problem := self._problem(check):
+        while check not in self.useless and (problem := self._problem(check)):
             fixes = self.drafter.fixes(self.dropped)
-            if not fixes:
+            if not fixes and is_needed:
                 raise TracereadyError(f"cannot prepare a copy of this model: {problem}")
+            if not fixes:  # So no fix is to blame: the model reads stale memory there, say.
+                self.dropped = dict(list(self.dropped.items())[:count])
+                self.useless.append(check)
+                return False
             groups = list(fixes)
             good, bad = 0, len(groups)
             while bad - good > 1:
@@ -147,10 +153,13 @@ class _Search:
                 )
         every = [*checks.values()] or [lambda model: None]
         # Dropping a fix gives another model, on which the earlier checks have not run.
-        while any(self._pass(check) and index for index, check in enumerate(every)):
+        while any(self._pass(check, not index) and index for index, check in enumerate(every)):
             pass
+        for name in [name for name, check in checks.items() if check in self.useless]:
+            del checks[name]
+            notes.append(f"Not compared, as the model does not repeat its own result: {name}.")
         for target in sorted(checker.given_up):
-            del checks[_NO_WORSE.format(target)]
+            checks.pop(_NO_WORSE.format(target), None)
             notes.append(
                 f"{target} was not compared: the captures took over {SECONDS} s. "
                 "`check=` or `traceready.verify` waits for it."
