@@ -1,13 +1,30 @@
-"""Published models, fixed once for all the tests that need them."""
+"""What all the tests share: published models, fixed once, and skips for a newer torch."""
 
 import importlib
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that needs a part of TorchScript which this torch has removed is skipped."""
+    try:
+        return (yield)
+    except Exception as error:
+        if lack := re.search(
+            r"torch\.jit' has no attribute '\w+'|has no torch\.jit\.\w+", str(error)
+        ):
+            import torch
+
+            if not hasattr(torch.jit, "trace"):
+                pytest.skip(f"torch {torch.__version__}: {lack[0]}")
+        raise
 
 
 def _fixed_copy(package, folder, *parts):

@@ -5,7 +5,7 @@ import ast
 import pytest
 import torch
 from catalogue import pages
-from grading import RANK, TARGETS, load, reference, verdict
+from grading import QUICK_TARGETS, RANK, TARGETS, load, reference, verdict
 
 import traceready
 from traceready import changes, prepare
@@ -113,7 +113,7 @@ def test_prepare_does_what_fix_does_on_a_page(page):
     ready = prepare(original.restored(build), page.inputs[0])
     assert page.rule in rules_in(ready), changes(ready)
     assert original.grade(ready, "eager").verdict == "ok"
-    for target in TARGETS[:4]:
+    for target in QUICK_TARGETS:
         assert RANK[original.grade(ready, target).verdict] >= RANK[fixed[target]], target
     for check in fixed.keys() - {*TARGETS}:
         assert verdict(original, lambda: prepare(build().eval(), page.inputs[0]), check) == "ok"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from grading import load
+from grading import MISSING, load
 from torch import fx, nn
 
 from traceready import TracereadyError, changes, prepare
@@ -116,7 +116,8 @@ X, OTHER = torch.randn(2, 4), torch.randn(6, 4)
 def assert_dynamic(model, ready):
     """Only the fixed code is right at another batch size: a guard would raise."""
     assert "int(x.shape[0] * 2)" in changes(ready).diff
-    for graph in (ready, torch.jit.trace(ready, X), fx.symbolic_trace(ready)):
+    traces = [] if "trace" in MISSING else [torch.jit.trace(ready, X)]
+    for graph in (ready, *traces, fx.symbolic_trace(ready)):
         torch.testing.assert_close(graph(OTHER), model(OTHER))
 
 

@@ -6,10 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 from capture_grading import Reference, copied, outputs, reseed
 
+MISSING = {target for target in ("trace", "script") if not hasattr(torch.jit, target)}
+"""torch 2.16 has removed these."""
 TARGETS = ("fx", "trace", "script", "export", "onnx")
+QUICK_TARGETS = tuple(target for target in TARGETS[:4] if target not in MISSING)
 RANK = {"wrong": 0, "fails": 1, "static": 2, "ok": 3}
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="traceready-tests-")
@@ -35,6 +39,8 @@ def reference(build, inputs):
 
 def verdict(original, build, check):
     """How a model that loads the original's weights does in one check."""
+    if check.split()[-1] in MISSING:
+        pytest.skip(f"torch {torch.__version__} has no torch.jit.{check.split()[-1]}")
     model = original.restored(build)
     if check not in _OTHER_CHECKS:
         return original.grade(model, check).verdict

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from catalogue import FOLDER, pages
-from grading import RANK, load, reference, verdict
+from grading import MISSING, RANK, load, reference, verdict
 
 import traceready
 from traceready.rules import all_rules
@@ -80,5 +80,6 @@ def test_the_table_holds_the_real_verdicts(page):
     original = reference(load(page.before).Model, page.inputs)
     for row, source in rows.items():
         if source:
-            build, claimed = load(source).Model, page.verdicts(row)
+            build, stated = load(source).Model, page.verdicts(row)
+            claimed = {k: v for k, v in stated.items() if k.split()[-1] not in MISSING}
             assert {check: verdict(original, build, check) for check in claimed} == claimed, row

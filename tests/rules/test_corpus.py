@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from capture_grading import reseed
-from grading import load, reference, verdict
+from grading import QUICK_TARGETS, load, reference, verdict
 
 import traceready
 
@@ -92,6 +92,6 @@ def test_a_case_is_repaired(path):
     before, after = load(source), load(code)
     reseed()
     original = reference(before.build, before.inputs())
-    for target in ("eager", "fx", "trace", "script", "export"):
+    for target in ("eager", *QUICK_TARGETS):
         expected = UNREPAIRED.get((path.stem, target), "ok")
         assert verdict(original, after.build, target) == expected, target

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 import torch
-from grading import RANK, load, reference, verdict
+from grading import QUICK_TARGETS, RANK, load, reference, verdict
 
 from traceready import rewrite
 
@@ -72,7 +72,7 @@ def test_the_level_of_a_fix_and_that_it_does_no_harm(rule, level, setup, body):
     before, after = load(source).Model, load(result.code).Model
     original = reference(before, inputs)
     assert original.replay(original.restored(after), 0).verdict == "ok"
-    for target in ("fx", "trace", "script", "export"):
+    for target in QUICK_TARGETS:
         old, new = (verdict(original, build, target) for build in (before, after))
         assert RANK[new] >= RANK[old], target
         assert new == "ok" or level != "safe" or target not in ("fx", "trace"), target

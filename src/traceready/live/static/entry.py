@@ -123,9 +123,10 @@ class _Forward:
         if torch.compiler.is_compiling():
             if instance is None:
                 return self.function
-            method = self.function.__get__(instance)
-            is_plain = torch.compiler.is_dynamo_compiling() or not self.entry.frees_ones
-            return method if is_plain else self.entry.for_export(method)
+            if torch.compiler.is_dynamo_compiling():
+                return functools.partial(self.function, instance)  # It cannot bind a method.
+            method = MethodType(self.function, instance)
+            return self.entry.for_export(method) if self.entry.frees_ones else method
         if instance is None:
             return self.entry.for_fx(self.function) if is_fx_tracing() else self.function
         method = MethodType(self.function, instance)
