@@ -107,7 +107,9 @@ def _fix(suite: Suite, folder: Path) -> None:
     suite.copy_source(folder)
     command = [sys.executable, "-m", "traceready", "fix", "--target", "all", "."]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode not in (0, 1) or "Traceback" in done.stderr:
+    errors = [line for line in done.stderr.splitlines() if line.startswith("traceready: error")]
+    only_bad_files = errors and all(": syntax error: " in e and "crashed" not in e for e in errors)
+    if (done.returncode not in (0, 1) and not only_bad_files) or "Traceback" in done.stderr:
         raise traceready.TracereadyError(f"traceready fix failed:\n{done.stderr[-2000:]}")
 
 

@@ -22,6 +22,8 @@ def constant_sliced_by_size(node: ast.Subscript, facts: Facts) -> Hit | None:
     ]
     if not traced or not isinstance(node.ctx, ast.Load):
         return None
+    if facts.called_name(node.value).startswith("_traced_with"):
+        return None
     value = facts.value(node.value)
     if not value.is_tensor or value.traced:
         return None
