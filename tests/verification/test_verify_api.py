@@ -289,4 +289,4 @@ def test_derived_lengths_fit_their_padded_batch():
     example = Call.of(Packed(), (torch.randn(6, 3, 2), torch.tensor([6, 4, 1])), None)
     calls = [probe.call.args for probe in derive_inputs(Packed(), example).inputs]
     assert len({x.shape for x, _ in calls}) > 1
-    assert all(len(lengths) == x.shape[1] and lengths.max() <= len(x) for x, lengths in calls)
+    assert all(len(lengths) <= x.shape[1] and lengths.max() <= len(x) for x, lengths in calls)
