@@ -9,22 +9,31 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+
+_LACK = re.compile(r"torch\.jit' has no attribute '\w+'|has no torch\.jit\.\w+")
+_HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A test that needs a part of TorchScript which this torch has removed is skipped."""
+    """A test that calls a part of TorchScript which this torch has removed is skipped."""
     try:
         return (yield)
     except Exception as error:
-        if lack := re.search(
-            r"torch\.jit' has no attribute '\w+'|has no torch\.jit\.\w+", str(error)
-        ):
-            import torch
-
-            if not hasattr(torch.jit, "trace"):
-                pytest.skip(f"torch {torch.__version__}: {lack[0]}")
+        if not _HAS_TORCHSCRIPT and (lack := _LACK.search(str(error))):
+            pytest.skip(f"torch {torch.__version__}: {lack[0]}")
         raise
+
+
+def pytest_runtest_setup(item):
+    """timm 0.4.12 and spandrel call `torch.jit.script` when they are imported."""
+    values = getattr(getattr(item, "callspec", None), "params", {}).values()
+    is_other_target = any(v in ("fx", "export", "onnx") for v in values if isinstance(v, str))
+    is_marked = item.get_closest_marker("torchscript") and not is_other_target
+    is_published = {"swin_modules", "swinir_modules"} & {*item.fixturenames}
+    if not _HAS_TORCHSCRIPT and (is_marked or is_published):
+        pytest.skip(f"torch {torch.__version__} has no torch.jit.trace or torch.jit.script")
 
 
 def _fixed_copy(package, folder, *parts):

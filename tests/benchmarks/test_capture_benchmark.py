@@ -51,6 +51,7 @@ def benchmark(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.torchscript
 def test_each_route_on_a_corpus(tmp_path):
     names = (f"test_project_{number}.py" for number in count())
     name = next(name for name in names if sha256(name.encode()).digest()[0] % 4 == 1)

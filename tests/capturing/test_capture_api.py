@@ -87,6 +87,7 @@ class Steps(nn.Module):
 
 
 @pytest.mark.parametrize("target", ["fx", "trace", "export", "onnx"])
+@pytest.mark.torchscript
 def test_an_axis_that_cannot_stay_dynamic_is_named_and_raises(target):
     with pytest.warns(UserWarning, match=r"raises at other sizes of these axes: x \[1\]"):
         program = capture(Steps().eval(), (torch.randn(2, 3, 4),), target)
@@ -125,6 +126,7 @@ def test_fixed_shapes(target):
         run(program, torch.randn(3, 6, 4))
 
 
+@pytest.mark.torchscript
 def test_it_scripts_the_fx_graph_and_says_so():
     class Loose(nn.Linear):
         def forward(self, x):

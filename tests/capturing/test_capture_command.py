@@ -40,6 +40,7 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("target", LOADERS)
+@pytest.mark.torchscript
 def test_the_saved_graph_runs_without_the_model(tmp_path, capfd, target):
     options = ["--target", target, "-o", "graph", "--output-format", "json"]
     assert main(["capture", "net.py:Net", "--input", "2x16", *options]) == 0
@@ -60,6 +61,7 @@ def test_the_saved_graph_runs_without_the_model(tmp_path, capfd, target):
 
 
 @pytest.mark.parametrize(("model", "message"), [("Peeks", "x.numpy()"), ("Crashes", "SIGABRT")])
+@pytest.mark.torchscript
 def test_a_failure_leaves_the_old_file(tmp_path, capfd, model, message):
     (tmp_path / "graph.pt").write_text("earlier")
     command = ["capture", f"net.py:{model}", "--input", "2x4", "--target", "trace"]

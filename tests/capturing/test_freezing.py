@@ -37,6 +37,7 @@ def freeze(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.torchscript
 def test_every_target_is_right_at_the_shape_and_raises_at_another(freeze):
     body = """
     B, C, N = x.shape

@@ -105,6 +105,7 @@ def test_a_traced_size_counts_as_an_int():
     assert torch.jit.trace(prepare(model_of(body), (x,)), x)(x).equal(x)
 
 
+@pytest.mark.torchscript
 def test_a_trace_leaves_out_a_last_none():
     model, x = model_of("return x * 2, None"), torch.randn(2, 3)
     ready = prepare(model, (x,))

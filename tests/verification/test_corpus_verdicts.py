@@ -41,5 +41,6 @@ def test_a_wrong_capture_is_flagged_at_its_line(name):
 
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in CASES.glob("*.py")} - set(WRONG)))
+@pytest.mark.torchscript
 def test_no_other_trace_is_called_wrong(name):
     assert verified(name, "trace")["trace"].verdict == ("static" if name in STATIC else "ok")

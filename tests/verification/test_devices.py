@@ -32,6 +32,7 @@ class Shift(nn.Module):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.torchscript
 def test_each_float_type_passes_and_still_shows_an_error(device, dtype):
     model, x = convnet(), torch.randn(2, 3, 8, 8)
     targets = "fx,trace,export" + (",onnx" if dtype == torch.float32 else "")
@@ -46,6 +47,7 @@ def test_each_float_type_passes_and_still_shows_an_error(device, dtype):
     assert verify(model, broken, (x,), targets=[], **options)["eager"].verdict == "wrong"
 
 
+@pytest.mark.torchscript
 def test_a_tensor_left_behind(device):
     x = torch.randn(2, 4)
     result = verify(
@@ -61,6 +63,7 @@ def test_a_tensor_left_behind(device):
     assert verify(Shift(as_buffer=True), (x,), targets="trace", device=device).ok
 
 
+@pytest.mark.torchscript
 def test_a_graph_captured_on_the_cpu_and_then_moved(device):
     class Steps(nn.Linear):
         def forward(self, x):
@@ -85,6 +88,7 @@ def test_code_that_asks_for_cuda_by_name(device):
     assert report["placement"].verdict == "ok"
 
 
+@pytest.mark.torchscript
 def test_sizes_beyond_an_embedding_never_reach_the_device(device):
     class Positions(nn.Embedding):
         def forward(self, x):
@@ -96,6 +100,7 @@ def test_sizes_beyond_an_embedding_never_reach_the_device(device):
 
 
 @pytest.mark.parametrize("switch", ["allow_tf32", "fp32_precision"])
+@pytest.mark.torchscript
 def test_tf32_and_autotuning_are_off_and_then_restored(device, switch):
     backends, seen = torch.backends, set()
     matmul = backends.cuda.matmul
@@ -120,6 +125,7 @@ def test_tf32_and_autotuning_are_off_and_then_restored(device, switch):
     assert seen == {(False, False, False)}
 
 
+@pytest.mark.torchscript
 def test_random_numbers_agree_and_the_generator_is_left_alone(device):
     def state():
         return torch.cuda.get_rng_state() if device == "cuda" else torch.get_rng_state()

@@ -74,6 +74,7 @@ def test_a_masks_fill_values_do_not_set_the_scale():
     [lambda x: x[:0], lambda x: x.abs() / 0, lambda x: x * torch.nan, lambda x: x.abs() * 0],
     ids=["empty", "infinite", "nan", "zero"],
 )
+@pytest.mark.torchscript
 def test_outputs_that_prove_nothing(blank):
     original, x = module(lambda self, x: blank(x)), torch.randn(2, 4)
     candidate = module(lambda self, x: blank(2 * x))
@@ -157,6 +158,7 @@ def test_a_frozen_branch_survives_normal_samples(rare):
 
 
 @pytest.mark.parametrize("target", ["fx", "trace"])
+@pytest.mark.torchscript
 def test_the_mode_is_frozen(target):
     model, x = module(lambda self, x: x * 2 if self.training else x + 1), torch.randn(2, 4)
     assert plainly_equal(fx.symbolic_trace(model), model, x)
@@ -173,6 +175,7 @@ def test_a_candidate_is_compared_in_train_mode_too():
     assert "in train mode" in eager(original, candidate, x).detail
 
 
+@pytest.mark.torchscript
 def test_fx_freezes_randn():
     model, x = module(lambda self, x: x + torch.randn(4)), torch.randn(2, 4)
     torch.manual_seed(0)
@@ -183,6 +186,7 @@ def test_fx_freezes_randn():
     assert report.verdicts == {"fx": "wrong", "trace": "ok", "export": "ok", "onnx": "inconclusive"}
 
 
+@pytest.mark.torchscript
 def test_fx_drops_a_write_to_the_input():
     def forward(self, x):
         x += 1
@@ -196,6 +200,7 @@ def test_fx_drops_a_write_to_the_input():
     assert report["fx"].location.code == "x += 1"
 
 
+@pytest.mark.torchscript
 def test_fx_drops_a_buffer_update():
     def forward(self, x):
         self.calls += 1
@@ -209,6 +214,7 @@ def test_fx_drops_a_buffer_update():
 
 
 @pytest.mark.parametrize("target", ["fx", "trace"])
+@pytest.mark.torchscript
 def test_a_constant_accumulates(target):
     def forward(self, x):
         total = torch.tensor(0.0)
@@ -243,6 +249,7 @@ def test_a_capture_shares_state_with_the_original():
 
 
 @pytest.mark.parametrize("target", ["fx", "trace"])
+@pytest.mark.torchscript
 def test_no_grad_is_lost(target):
     def forward(self, x):
         with torch.no_grad():

@@ -52,6 +52,7 @@ def tokens():
     return (torch.randint(3, 20, (2, 6)),), {"mask": torch.ones(2, 6, dtype=torch.int64)}
 
 
+@pytest.mark.torchscript
 def test_a_sound_model_passes_everything_and_is_left_as_it_was():
     model, x = convnet(), torch.randn(2, 3, 8, 8, requires_grad=True)
     before, x_before = copy.deepcopy(model.state_dict()), x.clone()
@@ -69,6 +70,7 @@ def test_a_sound_model_passes_everything_and_is_left_as_it_was():
     assert (random.getstate(), numpy.random.get_state()[1].tolist()) == states[1:]
 
 
+@pytest.mark.torchscript
 def test_train_mode_has_no_false_alarm():
     report = verify(
         convnet(),
@@ -108,6 +110,7 @@ def test_declared_dims_bound_the_inputs():
     assert report.axes == {"input": (0, 1)}
 
 
+@pytest.mark.torchscript
 def test_static_passes_only_with_fixed_shapes():
     x = torch.randn(2, 4)
     report = verify(Checked(), (x,), targets="trace,export")
@@ -119,6 +122,7 @@ def test_static_passes_only_with_fixed_shapes():
     assert not verify(Frozen(), (x,), targets="trace", fixed_shapes=True).ok
 
 
+@pytest.mark.torchscript
 def test_own_inputs_find_what_derived_ones_cannot():
     class Rare(nn.Module):
         def forward(self, x):
@@ -207,6 +211,7 @@ def test_the_originals_own_rounding_is_no_alarm():
     assert "own rounding" in report["eager"].notes[0]
 
 
+@pytest.mark.torchscript
 def test_a_model_that_is_not_deterministic_is_inconclusive():
     counter = itertools.count()
 
@@ -219,6 +224,7 @@ def test_a_model_that_is_not_deterministic_is_inconclusive():
     assert "not deterministic" in result.detail
 
 
+@pytest.mark.torchscript
 def test_a_skipped_target_never_counts_as_passed(monkeypatch):
     monkeypatch.setattr("traceready.graph.capturing.find_spec", lambda name: None)
     model, x = nn.Linear(4, 4), torch.randn(2, 4)
@@ -229,6 +235,7 @@ def test_a_skipped_target_never_counts_as_passed(monkeypatch):
     assert not verify(model, (x,), targets=[]).ok
 
 
+@pytest.mark.torchscript
 def test_the_report_as_table_json_and_error():
     report = verify(Frozen(), (torch.randn(2, 4),), targets="trace")
     data = json.loads(report.to_json())

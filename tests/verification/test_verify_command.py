@@ -48,6 +48,7 @@ def project(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
+@pytest.mark.torchscript
 def test_against_a_git_revision(tmp_path, capfd):
     package(tmp_path / "shop", FROZEN)
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
