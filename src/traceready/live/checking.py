@@ -67,6 +67,8 @@ class Checker:
 
     @cached_property
     def probes(self) -> Probes:
+        if self.example.packs_sequences:
+            return derive_inputs(self.model, self.example.call, dynamic="none", limit=_PROBES)
         if not self.example.is_small:
             return derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
         return derive_inputs(self.model, self.example.call, limit=_PROBES)

@@ -105,7 +105,7 @@ def leeway(model: nn.Module, context: Context, rehearsal: Rehearsal) -> Leeway:
     Such a line prints a value, say, or skips a resize that would change nothing.
     """
     example, deadline = context.example, Deadline(_SECONDS)
-    if not example.is_small:
+    if not example.is_small or example.packs_sequences:
         return Leeway()
 
     def traced(call: Call) -> Any:
