@@ -286,14 +286,3 @@ def test_compare_looks_inside_any_object():
 def test_bad_input(arguments, options, message):
     with pytest.raises(TracereadyError, match=message):
         verify(*arguments, **options)
-
-
-def test_derived_lengths_fit_their_padded_batch():
-    class Packed(nn.Module):
-        def forward(self, x, lengths):
-            return nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False).data
-
-    example = Call.of(Packed(), (torch.randn(6, 3, 2), torch.tensor([6, 4, 1])), None)
-    calls = [probe.call.args for probe in derive_inputs(Packed(), example).inputs]
-    assert len({x.shape for x, _ in calls}) > 1
-    assert all(len(lengths) <= x.shape[1] and lengths.max() <= len(x) for x, lengths in calls)

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 
 from traceready.errors import TracereadyError
 from traceready.graph.axes import Axes, Dims, as_dims
+from traceready.graph.bounds import may_overrun, script_in_bounds
 from traceready.graph.call import Call
 from traceready.graph.copying import copy_model, copy_program
 from traceready.graph.locations import Location, Locator, enter, summarise
@@ -65,6 +66,10 @@ class Captured:
     def _session(self) -> OnnxSession:
         return OnnxSession(self.program.model, self.device)
 
+    @cached_property
+    def _may_overrun(self) -> bool:
+        return self.target in (TRACE, SCRIPT) and may_overrun(self.program.inlined_graph)
+
     @property
     def device(self) -> torch.device:
         return self.example.device
@@ -84,7 +89,7 @@ class Captured:
         call = self.arguments(Call(args, kwargs, self.example.positions))
         if self.module is None:
             return self._session(call)
-        with script_as_written():
+        with script_as_written(), script_in_bounds(self._may_overrun):
             return call.apply(self.module)
 
     def copy(self) -> "Captured":

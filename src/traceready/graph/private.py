@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import torch
@@ -26,6 +26,11 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]],
 class OperatorHook(TorchDispatchMode):
     """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs."""
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Hiding the hook from Dynamo would import it, which takes a second or more."""
+        return False
+
     def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.hook = hook
@@ -33,6 +38,16 @@ class OperatorHook(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.hook(func, args, kwargs or {})
         return func(*args, **(kwargs or {}))
+
+
+def operator_name(operator: Any) -> str:
+    """As in `lstm`, for any of its overloads."""
+    return str(operator._schema.name).partition("::")[2]
+
+
+def operators_kept_whole() -> AbstractContextManager[object]:
+    """Show an `OperatorHook` composite operators, which autograd otherwise splits up first."""
+    return nullcontext() if torch.is_grad_enabled() else torch._C._AutoDispatchBelowAutograd()
 
 
 @contextmanager

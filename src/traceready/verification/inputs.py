@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
 from traceready.graph import Axes, Call, copy_model, quiet, seeded
 from traceready.graph.axes import Dims, allows, as_dims
+from traceready.graph.bounds import EagerInBounds
 from traceready.verification.values import fresh_like
 
 Dynamic = Literal["auto", "batch", "none"] | Axes
@@ -102,18 +102,6 @@ def _larger(size: int) -> list[int]:
 
 def _smaller(size: int) -> list[int]:
     return [other for other in dict.fromkeys([size * 2 // 3, size // 2]) if other > 1]
-
-
-class _ValidLengths(TorchFunctionMode):
-    """Refuses lengths that do not fit a padded batch. torch would read past the tensor's end."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") == "_pack_padded_sequence":
-            padded, lengths, batch_first = args
-            steps, batch = padded.shape[1::-1] if batch_first else padded.shape[:2]
-            if lengths.numel() != batch or lengths.max() > steps:
-                raise ValueError("the lengths do not fit the batch")
-        return func(*args, **(kwargs or {}))
 
 
 class _Search:
@@ -229,7 +217,7 @@ class _Search:
         if self.declared is not None and not allows(self.declared, call):
             return None
         try:
-            with quiet(), seeded(0), torch.no_grad(), _ValidLengths():
+            with quiet(), seeded(0), torch.no_grad(), EagerInBounds():
                 call.clone().apply(self.model)
         except Exception:
             return None

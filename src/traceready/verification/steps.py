@@ -10,6 +10,7 @@ from torch import fx, nn
 from torch.overrides import TorchFunctionMode
 
 from traceready.graph import Call, Captured, Location
+from traceready.graph.bounds import may_overrun, script_in_bounds
 from traceready.graph.locations import Locator, in_text, module_of_node, of_node
 from traceready.graph.onnx_runtime import OnnxSession
 from traceready.graph.private import flatten, run_script_graph, script_as_written, script_parameters
@@ -122,7 +123,7 @@ def _script_steps(module: torch.jit.ScriptModule, call: Call) -> list[Step]:
                 graph.registerOutput(value)
                 origins.append((node.kind(), of_script_node(node), module_of_script_node(node)))
     keywords = [call.kwargs[name] for name in script_parameters(module) if name in call.kwargs]
-    with script_as_written():
+    with script_as_written(), script_in_bounds(may_overrun(graph)):
         values = run_script_graph(graph, module, *call.args, *keywords)
     values = [values] if isinstance(values, torch.Tensor) else values
     pairs = zip(origins, values, strict=True)
