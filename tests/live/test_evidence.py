@@ -97,11 +97,11 @@ def test_a_faulty_rule_is_dropped_and_the_others_stay(monkeypatch, template, rea
 
 
 def test_an_export_that_was_given_up_is_not_called_compared(monkeypatch):
-    monkeypatch.setattr("traceready.live.checking.SECONDS", -1)
+    monkeypatch.setattr("traceready.live.deadline.SECONDS", -1)
     model = load(SOURCE).Model().eval()
     report = changes(ready := prepare(model, (X,)))
     assert not any("export" in check for check in report.checked)
-    assert "was not compared" in report.notes[0]
+    assert any(note.startswith("Not checked: export") for note in report.notes)
     torch.testing.assert_close(torch.export.export(ready, (X,)).module()(X), model(X))
     assert any("export" in check for check in changes(prepare(model, (X,), check="export")).checked)
 

@@ -143,21 +143,3 @@ def test_published_models_go_through_the_stock_tracers(name):
         targets.remove("onnx")  # The exporter fails on it.
     for target in sorted(targets):
         assert original.grade(ready, target).verdict == "ok", target
-
-
-def test_a_model_that_packs_sequences_is_compared_at_the_examples_shape_only():
-    body = "assert x.dim() == 3\nself.sizes.append(x.shape)\n"
-    body += "return nn.utils.rnn.pack_padded_sequence(x, lengths).data"
-    model, seen = model_of(body, "x, lengths"), set()
-
-    class Recorder:
-        def append(self, shape):
-            seen.add(tuple(map(int, shape)))
-
-    model.sizes = Recorder()
-    prepare(
-        model,
-        (torch.randn(3, 2, 4), torch.tensor([3, 3])),
-        check="trace" * ("trace" not in MISSING),
-    )
-    assert seen == {(3, 2, 4)}

@@ -1,8 +1,8 @@
 """Compare a patched model with the original: in eager, and then captured for each target."""
 
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 from torch import nn
@@ -11,11 +11,12 @@ from traceready.graph import Call, CaptureError, capture, unavailable
 from traceready.graph.copying import set_mode
 from traceready.graph.locations import summarise
 from traceready.graph.private import script_types_kept_apart
-from traceready.live.deadline import Deadline, TooSlow
+from traceready.live.deadline import Deadline
 from traceready.live.example import SEED
 from traceready.live.grading import Expected, Grade, Verdict, replayed
 from traceready.live.observing import Run
 from traceready.live.shadows import origin_of
+from traceready.live.static.evaluation import overridden
 from traceready.targets import EXPORT, SCRIPT
 from traceready.verification import Probes, derive_inputs
 from traceready.verification.observation import Observation, compare_observations, observe
@@ -23,8 +24,6 @@ from traceready.verification.report import EAGER
 
 _STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
 _PROBES = 6
-SECONDS = 10
-"""The CPU time for all captures together, unless the user has asked for them."""
 
 
 class Checker:
@@ -34,10 +33,8 @@ class Checker:
         self.model, self.example = model, run.example
         self._result = run.result
         self._tolerance: float | None = _STRICT
-        self._before: dict[str, Verdict] = {}
-        self._deadline = Deadline(math.inf if is_patient else SECONDS)
-        self.given_up: set[str] = set()
-        """The targets that took too long, and so were not compared."""
+        self._verdicts: dict[tuple[nn.Module, str, bool], Verdict] = {}
+        self._deadline = Deadline(math.inf) if is_patient else Deadline()
 
     def _difference(self, got: Observation, want: Observation) -> str | None:
         comparison = compare_observations(got, want, EAGER, self._tolerance)
@@ -67,8 +64,6 @@ class Checker:
 
     @cached_property
     def probes(self) -> Probes:
-        if self.example.packs_sequences:
-            return derive_inputs(self.model, self.example.call, dynamic="none", limit=_PROBES)
         if not self.example.is_small:
             return derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
         return derive_inputs(self.model, self.example.call, limit=_PROBES)
@@ -102,46 +97,45 @@ class Checker:
         comparison = compare_observations(got, self.training_result, EAGER, None)
         return None if comparison.equal else f"it changes training: {comparison}"
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        deadline, self._deadline = self._deadline, Deadline(math.inf)
+        try:
+            yield
+        finally:
+            self._deadline = deadline
+
     def on_target(
         self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
     ) -> str | None:
-        """`unfixed` gives the model as prepared without any fix."""
-        try:
-            return None if target in self.given_up else self._worse(candidate, target, unfixed)
-        except TooSlow:
-            self.given_up.add(target)
-            return None
-
-    def _worse(
-        self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
-    ) -> str | None:
-        after = self._verdict(candidate, target)
-        if target == EXPORT:
-            after = self._with_ones_freed(candidate, after)
+        """`unfixed` gives the model as prepared without any fix. May raise `TooSlow`."""
+        frees_ones = target == EXPORT and self.should_free_ones(candidate)
+        after = self._verdict(candidate, target, frees_ones)
         if after.grade is Grade.RIGHT or (plain := unfixed()) is candidate:
             return None
-        if target not in self._before:
-            self._before[target] = self._verdict(plain, target)
-        is_worse = after.grade < self._before[target].grade
+        is_worse = after.grade < self._verdict(plain, target).grade
         return f"it breaks {target}: {after.reason}" if is_worse else None
 
-    def _with_ones_freed(self, candidate: nn.Module, usual: Verdict) -> Verdict:
+    def should_free_ones(self, candidate: nn.Module) -> bool:
         """Export fixes an input size if it leads to a size of 1, as before a 1x1 feature map.
 
-        If that is what keeps the graph static, the candidate is set to export without it.
+        This says whether that is what keeps the graph static. It may raise `TooSlow`.
         """
-        origin = origin_of(candidate)
-        if usual.grade is not Grade.STATIC or not origin or origin.entry.frees_ones:
-            return usual
-        origin.entry.frees_ones = True
-        try:
-            freed = self._verdict(candidate, EXPORT)
-        finally:
-            origin.entry.frees_ones = False
-        origin.entry.frees_ones = (freed.grade, -freed.refused) > (usual.grade, -usual.refused)
-        return freed if origin.entry.frees_ones else usual
+        usual = self._verdict(candidate, EXPORT)
+        if usual.grade is not Grade.STATIC:
+            return False
+        freed = self._verdict(candidate, EXPORT, frees_ones=True)
+        return (freed.grade, -freed.refused) > (usual.grade, -usual.refused)
 
-    def _verdict(self, model: nn.Module, target: str) -> Verdict:
+    def _verdict(self, model: nn.Module, target: str, frees_ones: bool = False) -> Verdict:
+        key = model, target, frees_ones
+        if key not in self._verdicts:
+            origin = origin_of(model)
+            with overridden(origin.entry, frees_ones=frees_ones) if origin else nullcontext():
+                self._verdicts[key] = self._graded(model, target)
+        return self._verdicts[key]
+
+    def _graded(self, model: nn.Module, target: str) -> Verdict:
         assert not unavailable(target)
         axes = self.probes.axes
         self._deadline.check()

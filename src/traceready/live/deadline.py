@@ -7,6 +7,9 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
+SECONDS = 10
+"""The CPU time for a round of captures that the user has not asked for."""
+
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -17,9 +20,9 @@ class TooSlow(BaseException):
 class Deadline(TorchFunctionMode):
     """Raises TooSlow at the first torch call after so many seconds of CPU time."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float | None = None) -> None:
         super().__init__()
-        self.seconds, self._end = seconds, 0.0
+        self.seconds, self._end = SECONDS if seconds is None else seconds, 0.0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.check()

@@ -30,8 +30,6 @@ class Example:
     """False once the model has been seen to write into its weights."""
     needs_gradients: bool = False
     """Whether the model calls autograd itself."""
-    packs_sequences: bool = False
-    """A graph that does can corrupt memory at another batch size, so it is replayed at none."""
 
     @classmethod
     def of(cls, model: nn.Module, call: Call) -> Self:

@@ -150,8 +150,6 @@ def observe(model: nn.Module, call: Call) -> Run:
         else:
             run = Run(example, result)
             _gather(watcher, run)
-            ran = (code for code, seen in watcher.seen.values() if seen.lines)
-            example.packs_sequences = any("pack_padded_sequence" in c.co_names for c in ran)
             return run
 
 

@@ -29,8 +29,6 @@ from traceready.targets import TRACE
 from traceready.verification import derive_inputs
 from traceready.verification.values import fresh_like
 
-_SECONDS = 10
-
 
 class Rehearsal(threading.local):
     """What the capture that is running now has been told to do, if it is a rehearsal."""
@@ -104,8 +102,8 @@ def leeway(model: nn.Module, context: Context, rehearsal: Rehearsal) -> Leeway:
 
     Such a line prints a value, say, or skips a resize that would change nothing.
     """
-    example, deadline = context.example, Deadline(_SECONDS)
-    if not example.is_small or example.packs_sequences:
+    example, deadline = context.example, Deadline()
+    if not example.is_small:
         return Leeway()
 
     def traced(call: Call) -> Any:
