@@ -38,16 +38,8 @@ _DECORATORS = {
 class Analysis:
     """Everything that is known about one file."""
 
-    def __init__(
-        self,
-        module: Module,
-        project: Project,
-        evidence: Evidence | None = None,
-        python: tuple[int, int] | None = None,
-    ) -> None:
+    def __init__(self, module: Module, project: Project, evidence: Evidence | None = None) -> None:
         self.module = module
-        self.python = python
-        """The oldest Python that the file has to run on, if that is known."""
         self.evidence = evidence
         self.names = Names(project, module)
         self.classes = Classes(self.names)

@@ -29,7 +29,7 @@ class Uses:
         self.names = names
         self.definitions = Definitions(scope)
 
-    def ends(self, start: ast.AST, carrier: Carrier) -> Iterator[ast.AST]:
+    def ends(self, start: ast.AST, carrier: Carrier | None = None) -> Iterator[ast.AST]:
         """The last node of each path that a value takes through carriers and local names."""
         pending, seen = [start], {start}
         while pending:
@@ -40,7 +40,7 @@ class Uses:
             pending += [step for step in further or () if step not in seen]
             seen.update(further or ())
 
-    def _further(self, node: ast.AST, carrier: Carrier) -> list[ast.AST] | None:
+    def _further(self, node: ast.AST, carrier: Carrier | None) -> list[ast.AST] | None:
         parent = self.scope.parent(node)
         if parent is None:
             return None
@@ -51,7 +51,7 @@ class Uses:
             return None if captured else [*self.definitions.readers(target)]
         if isinstance(parent, ast.IfExp) and node is not parent.test:
             return [parent]
-        return [step] if (step := carrier(node, parent)) else None
+        return [step] if carrier and (step := carrier(node, parent)) else None
 
     def _assigned_to(self, node: ast.AST, parent: ast.AST) -> ast.Name | None:
         target = syntax.only_target(parent)
@@ -132,7 +132,7 @@ class Uses:
 
     def is_only_a_size(self, node: ast.AST) -> bool:
         """Whether the value serves as a size in views and for nothing else."""
-        ends = list(self.ends(node, lambda _node, _parent: None))
+        ends = list(self.ends(node))
         return bool(ends) and all(self.is_size_argument(end) for end in ends)
 
     def must_be_int(self, node: ast.AST, *, everywhere: bool = False) -> bool:

@@ -50,7 +50,7 @@ def check_text(
     """
     project = project or Project()
     module = project.parsed(normalised(text.removeprefix(_BOM)), path)
-    analysis = Analysis(module, project, evidence, selection.python)
+    analysis = Analysis(module, project, evidence)
     findings = [proposal.finding for proposal in Search(selection, label).run(analysis)]
     analysis.release()
     return findings
@@ -75,7 +75,7 @@ def fix_text(
     bare, project = text.removeprefix(_BOM), project or Project()
     search = Search(selection, label, skip)
     original = project.parsed(normalised(bare), path)
-    analysis = Analysis(original, project, evidence, selection.python)
+    analysis = Analysis(original, project, evidence)
     first = proposals = search.run(analysis)
     origins = list(range(1, len(original.source.lines) + 1))
     applied: list[Applied] = []
@@ -93,7 +93,7 @@ def fix_text(
         applied += taken
         origins = [origins[line - 1] for line in lines]
         analysis.release()
-        analysis = Analysis(module, project, evidence, selection.python)
+        analysis = Analysis(module, project, evidence)
         proposals = search.run(analysis)
     else:
         last = applied[-1].finding

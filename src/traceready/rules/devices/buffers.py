@@ -51,10 +51,18 @@ def use_doubt(read: ast.AST, facts: Facts) -> str | None:
     """What one use of the tensor assumes, once it follows the model's device and type."""
     if placement.works_on_the_cpu(read, facts):
         return "the tensor does not have to stay on the CPU"
-    for end in facts.uses.ends(read, lambda _node, _parent: None):
+    for end in facts.uses.ends(read):
         if _asks_for_precision(facts.function.statement(end)):
             return LOW_PRECISION
+        if "channels_last" in facts.function.module.source.text and _is_viewed(end, facts):
+            return "the tensor can still be viewed after it has followed the model to channels_last"
     return None
+
+
+def _is_viewed(read: ast.AST, facts: Facts) -> bool:
+    statement = facts.function.statement(read)
+    viewed = (syntax.method_call(part, "view", "view_as") for part in ast.walk(statement))
+    return any(tensor and syntax.contains(tensor, read) for tensor in viewed)
 
 
 LOW_PRECISION = "the tensor may follow the model into half precision"

@@ -6,7 +6,7 @@ from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import ChangeCall, Code, Edit, Fix, Replace, call_of, fix
 from traceready.rules.control.logging import is_logging
 from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
+from traceready.rules.sizes import arithmetic, numpy_scalars
 from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
 
 _TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
@@ -22,8 +22,6 @@ _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
 )
 def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
-    if "numpy" not in facts.function.module.source.text:
-        return None
     dotted = facts.dotted(call.func)
     given = [syntax.method_call(call, "numpy") or call] if not dotted else call.args
     if given == [call] or (dotted and not dotted.startswith("numpy.")):
@@ -48,8 +46,8 @@ def _product(call: ast.Call, facts: Facts) -> Fix | None:
     if not shape or facts.value(shape).kind is not Kind.SHAPE:
         return None
     as_int = facts.uses.must_be_int(call) or facts.cast_of(facts.parent(call), "builtins.int")
-    alike = as_int or arithmetic.only_scales_tensors(call, facts)
-    doubt = None if alike else "a Python int can stand in for the numpy one"
+    alike = as_int or numpy_scalars.only_scales_tensors(call, facts)
+    doubt = numpy_scalars.zero_doubt(call, facts) if alike else numpy_scalars.ALIKE
     return arithmetic.symbolic(call, facts, ChangeCall(call, Code("_size_prod")), assuming=doubt)
 
 

@@ -80,7 +80,7 @@ def _is_harmless(node: ast.expr, evaluated: set[str], facts: Facts) -> bool:
     if isinstance(node, ast.Subscript) and syntax.number(node.slice) in (0, 1):
         size = facts.value(node.value).items
         return size is not None and len(size) > 1 and _is_harmless(node.value, evaluated, facts)
-    if stores := facts.stores(node):
-        return any(s.function.statement(s.node) in s.function.node.body for s in stores)
+    if facts.stores(node):
+        return not facts.may_be_unset(node)
     owner = node.value if isinstance(node, ast.Attribute) and node.attr == "shape" else None
     return owner is not None and ast.dump(owner) in evaluated and not facts.value(owner).optional

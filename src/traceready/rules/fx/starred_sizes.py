@@ -63,7 +63,7 @@ def _joined(parts: list[ast.expr], as_list: bool) -> Hole:
 
 def _serves_as_shape(node: ast.AST, facts: Facts) -> bool:
     """Whether only torch sees this sequence, so that its type does not matter."""
-    for end in facts.uses.ends(node, lambda _node, _parent: None):
+    for end in facts.uses.ends(node):
         starred = isinstance(parent := facts.parent(end), ast.Starred)
         call = facts.uses.consumer(parent if starred and parent else end)
         if not takes_as_shape(call, facts):

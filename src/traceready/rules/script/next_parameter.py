@@ -30,7 +30,7 @@ def next_parameter(call: ast.Call, facts: Facts) -> Hit | None:
 
 def _named(call: ast.Call, owner: ast.expr, facts: Facts) -> Fix | None:
     constructor = facts.cls.methods.get("__init__") if facts.cls else None
-    uses = (facts.parent(end) or end for end in facts.uses.ends(call, lambda _node, _parent: None))
+    uses = (facts.parent(end) or end for end in facts.uses.ends(call))
     if not all(
         syntax.last_name(use).startswith(("device", "dtype", "is_cuda", "new")) for use in uses
     ):

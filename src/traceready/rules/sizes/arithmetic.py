@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Kind, Traced
+from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
 from traceready.rules.sizes.python_uses import python_use
 from traceready.targets import FX
@@ -126,29 +126,3 @@ def symbolic(node: ast.AST, facts: Facts, *edits: Edit, assuming: str | None = N
     """A fix after which `node` is a traced size."""
     use = python_use(node, facts)
     return fix(*edits, assuming=assuming or (use and f"{use} accepts a traced size"))
-
-
-def only_scales_tensors(node: ast.AST, facts: Facts) -> bool:
-    """Whether nothing but tensor arithmetic and casts sees this number, or asks for its type."""
-
-    def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:
-        is_operator = isinstance(parent, ast.BinOp | ast.UnaryOp)
-        return parent if is_operator and not _meets_tensor(inner, parent, facts) else None
-
-    for end in facts.uses.ends(node, carrier):
-        parent, call = facts.parent(end), facts.uses.consumer(end)
-        name = facts.called_name(call) if call else ""
-        cast = name.removeprefix("_size_") in ("int", "float")
-        if not (isinstance(parent, ast.BinOp | ast.AugAssign | ast.Compare) or cast):
-            if not call or not facts.uses.operation(call):
-                return False
-            if name in ("tensor", "as_tensor") and not syntax.keyword(call, "dtype"):
-                return False  # It takes its type from the number.
-    return True
-
-
-def _meets_tensor(node: ast.AST, parent: ast.AST, facts: Facts) -> bool:
-    if not isinstance(parent, ast.BinOp):
-        return False
-    other = facts.value(parent.left if node is parent.right else parent.right)
-    return other.kind not in NUMBERS and (other.is_tensor or bool(other.traced))

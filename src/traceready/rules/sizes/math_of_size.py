@@ -5,7 +5,7 @@ from traceready.analysis.facts import Facts
 from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Replace
 from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
+from traceready.rules.sizes import arithmetic, numpy_scalars
 from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE
 
 
@@ -30,8 +30,7 @@ def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
     if size and dotted.endswith("sqrt"):
         root = Code("_size_sqrt(n)", n=size)
         new = Code("_size_int(root)", root=root) if dotted == "math.isqrt" else root
-        alike = not is_numpy or arithmetic.only_scales_tensors(call, facts)
-        doubt = None if alike else "a Python float can stand in for the numpy one"
+        doubt = numpy_scalars.root_doubt(call, facts) if is_numpy else None
         change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
     elif dotted == "math.pow" and len(call.args) == 2 and facts.value(call.args[0]).natural:
         new = Code("(n * 1.0) ** power", n=call.args[0], power=call.args[1])

@@ -5,12 +5,11 @@ from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import ChangeCall, Code, Fix, Replace, fix
 from traceready.rules.registry import Hit, Where, rule
-from traceready.rules.sizes import arithmetic
+from traceready.rules.sizes.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
 from traceready.targets import FX, SCRIPT
 
 _IN_MATH = {"sqrt", "log", "log2", "log10", "exp", "cos", "sin"}
 _SCALARS = _IN_MATH | {"prod", "product", "sum", "power", "ceil", "floor", "round", "abs"}
-_ALIKE = "a Python number can stand in for the numpy one"
 
 
 @rule(
@@ -39,15 +38,16 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
         return None
     names = (part for part in ast.walk(call.args[0]) if isinstance(part, ast.Name | ast.Attribute))
     may_be_array = any(v.kind is Kind.FLOAT and v.presumed for v in map(facts.value, names))
-    alike = arithmetic.only_scales_tensors(call, facts) and not may_be_array
+    alike = only_scales_tensors(call, facts) and not may_be_array
     if name == "sqrt":  # Correctly rounded in both libraries, unlike the others.
-        change = fix(ChangeCall(call, Code("math.sqrt")), assuming=None if alike else _ALIKE)
+        doubt = root_doubt(call, facts) if alike else ALIKE
+        change = fix(ChangeCall(call, Code("math.sqrt")), assuming=doubt)
         return Hit(
             call, "a graph cannot hold this numpy scalar", change, {SCRIPT} if is_cast else None
         )
     if is_cast or not (alike or facts.uses.must_be_int(call)):
         return None
-    return Hit(call, "FX cannot hold this numpy scalar", _item(call, None), {FX})
+    return Hit(call, "FX cannot hold this numpy scalar", _item(call, zero_doubt(call, facts)), {FX})
 
 
 def _is_scalar(call: ast.Call, name: str, facts: Facts) -> bool:
@@ -78,14 +78,15 @@ def _kept(call: ast.Call, facts: Facts) -> Hit | None:
         used = [(f, read) for f, read in reads if f.analysis.runs_in_forward(f.function)]
         if used and isinstance(end, ast.expr):
             is_int = any(f.uses.must_be_int(read) for f, read in used)
-            alike = all(arithmetic.only_scales_tensors(read, f) for f, read in used)
+            alike = all(only_scales_tensors(read, f) for f, read in used)
             alike = alike and not any(
                 isinstance(f.parent(read), ast.Attribute) for f, read in reads
             )
             sure = is_int or all(facts.value(given).kind in NUMBERS for given in call.args)
             if not sure and not alike:
                 return None
-            doubt = None if sure and alike else _ALIKE
+            zeros = (zero_doubt(read, f) for f, read in reads)
+            doubt = next(filter(None, zeros), None) if sure and alike else ALIKE
             message = f"`self.{name}` is a numpy scalar, which a graph cannot hold"
             return Hit(end, message, _item(end, doubt), None if is_int else {FX})
     return None
