@@ -108,9 +108,7 @@ class Search:
         try:
             problem = self._problem(check)
         except TooSlow:
-            self.skipped[name] = (
-                f"The captures took over {SECONDS} s; `check=` or `traceready.verify` waits for them."
-            )
+            self.skipped[name] = f"The captures took over {SECONDS} s; `check=` waits for them."
             return False
         with self.checker.patiently():  # A fix that is known to do harm must be found.
             while problem and self.drafter.fixes(self.dropped):
