@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from grading import ANY_TRACER
 
 from traceready.cli import main
 
@@ -61,10 +62,9 @@ def test_the_saved_graph_runs_without_the_model(tmp_path, capfd, target):
 
 
 @pytest.mark.parametrize(("model", "message"), [("Peeks", "x.numpy()"), ("Crashes", "SIGABRT")])
-@pytest.mark.torchscript
 def test_a_failure_leaves_the_old_file(tmp_path, capfd, model, message):
     (tmp_path / "graph.pt").write_text("earlier")
-    command = ["capture", f"net.py:{model}", "--input", "2x4", "--target", "trace"]
+    command = ["capture", f"net.py:{model}", "--input", "2x4", "--target", ANY_TRACER]
     assert main([*command, "-o", "graph.pt"]) == 1
     assert message in "".join(capfd.readouterr())
     assert (tmp_path / "graph.pt").read_text() == "earlier"

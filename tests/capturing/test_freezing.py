@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 import torch
+from grading import TARGETS, present
 
 from traceready import rewrite, verify
 from traceready.cli.sources import Source
@@ -37,7 +38,6 @@ def freeze(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.torchscript
 def test_every_target_is_right_at_the_shape_and_raises_at_another(freeze):
     body = """
     B, C, N = x.shape
@@ -52,10 +52,13 @@ def test_every_target_is_right_at_the_shape_and_raises_at_another(freeze):
     assert '_assert_shape(x, [-1, 3, -1], "Net.forward: x is fixed at (any, 3, any)")' in code
     assert "range(1, 3)" in code
     assert rewrite(code, targets="all").findings == []
-    report = verify(original, static, (x,), targets="all", eager=False, fixed_shapes=True)
+    report = verify(
+        original, static, (x,), targets=present(*TARGETS), eager=False, fixed_shapes=True
+    )
     assert report.ok, report
     assert {result.verdict for result in report if result.name != "placement"} == {"static"}
-    for graph in (static, torch.jit.trace(static, x), torch.fx.symbolic_trace(static)):
+    traces = [torch.jit.trace(static, x) for _ in present("trace")]
+    for graph in (static, torch.fx.symbolic_trace(static), *traces):
         with pytest.raises(Exception, match=r"Net.forward: x is fixed at \(2, 3, 10\)"):
             graph(torch.randn(4, 3, 10))
 

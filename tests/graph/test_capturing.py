@@ -143,9 +143,8 @@ def test_a_failure_inside_torch_is_not_blamed_on_the_caller():
     assert caught.value.location is None
 
 
-@pytest.mark.torchscript
 def test_a_missing_target_has_a_reason(monkeypatch):
-    monkeypatch.delattr(torch.jit, "script")
+    monkeypatch.delattr(torch.jit, "script", raising=False)
     monkeypatch.setattr(capturing, "find_spec", lambda name: None)
     assert unavailable("script") == f"torch {torch.__version__} has no torch.jit.script"
     assert "pip install onnx onnxscript onnxruntime" in unavailable("onnx")

@@ -14,10 +14,22 @@ MISSING = {target for target in ("trace", "script") if not hasattr(torch.jit, ta
 """torch 2.16 has removed these."""
 TARGETS = ("fx", "trace", "script", "export", "onnx")
 QUICK_TARGETS = tuple(target for target in TARGETS[:4] if target not in MISSING)
+ANY_TRACER = "export" if MISSING else "trace"
+"""For tests of something else than the target. A trace is the quickest."""
 RANK = {"wrong": 0, "fails": 1, "static": 2, "ok": 3}
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="traceready-tests-")
 _NUMBERS = itertools.count()
+
+
+def present(*targets):
+    """Those of the targets that this torch has."""
+    return [target for target in targets if target not in MISSING]
+
+
+def or_skipped(**verdicts):
+    """The verdicts that `verify` must give on this torch."""
+    return {name: "skipped" if name in MISSING else one for name, one in verdicts.items()}
 
 
 def load(source):

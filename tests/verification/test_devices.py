@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from grading import ANY_TRACER, QUICK_TARGETS, present
 from torch import nn
 
 from traceready import TracereadyError, inspect, verify
@@ -32,10 +33,9 @@ class Shift(nn.Module):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.torchscript
 def test_each_float_type_passes_and_still_shows_an_error(device, dtype):
     model, x = convnet(), torch.randn(2, 3, 8, 8)
-    targets = "fx,trace,export" + (",onnx" if dtype == torch.float32 else "")
+    targets = present("fx", "trace", "export") + ["onnx"] * (dtype == torch.float32)
     options = {"device": device, "dtype": dtype, "dynamic": "batch"}
     report = verify(model, copy.deepcopy(model), (x,), targets=targets, **options)
     assert report.ok, report
@@ -47,11 +47,13 @@ def test_each_float_type_passes_and_still_shows_an_error(device, dtype):
     assert verify(model, broken, (x,), targets=[], **options)["eager"].verdict == "wrong"
 
 
-@pytest.mark.torchscript
 def test_a_tensor_left_behind(device):
     x = torch.randn(2, 4)
     result = verify(
-        Shift(as_buffer=False), (x,), targets="trace", device="auto" if device == "cuda" else device
+        Shift(as_buffer=False),
+        (x,),
+        targets=ANY_TRACER,
+        device="auto" if device == "cuda" else device,
     )["placement"]
     assert result.verdict == "fails"
     assert result.location.code == "return x + self.offset"
@@ -60,22 +62,19 @@ def test_a_tensor_left_behind(device):
         == ("simulated" in result.detail)
         == (device == "cpu")
     )
-    assert verify(Shift(as_buffer=True), (x,), targets="trace", device=device).ok
+    assert verify(Shift(as_buffer=True), (x,), targets=ANY_TRACER, device=device).ok
 
 
-@pytest.mark.torchscript
 def test_a_graph_captured_on_the_cpu_and_then_moved(device):
     class Steps(nn.Linear):
         def forward(self, x):
             return nn.functional.linear(x, self.weight) + torch.arange(4, device=x.device)
 
-    report = verify(
-        Steps(4, 4), (torch.randn(2, 4),), targets="fx,trace,script,export", device=device
-    )
+    report = verify(Steps(4, 4), (torch.randn(2, 4),), targets=QUICK_TARGETS, device=device)
     assert report.ok, report
     moved = {result.name: result.moved.verdict for result in report if result.moved}
-    assert moved == {"fx": "ok", "trace": "fails", "script": "ok", "export": "ok"}
-    assert "captured on the CPU, then moved: fails" in str(report)
+    assert moved == {target: "fails" if target == "trace" else "ok" for target in QUICK_TARGETS}
+    assert ("captured on the CPU, then moved: fails" in str(report)) == ("trace" in moved)
 
 
 def test_code_that_asks_for_cuda_by_name(device):
@@ -88,19 +87,17 @@ def test_code_that_asks_for_cuda_by_name(device):
     assert report["placement"].verdict == "ok"
 
 
-@pytest.mark.torchscript
 def test_sizes_beyond_an_embedding_never_reach_the_device(device):
     class Positions(nn.Embedding):
         def forward(self, x):
             return x + super().forward(torch.arange(x.shape[1], device=x.device))
 
-    report = verify(Positions(6, 4), (torch.randn(2, 6, 4),), targets="trace", device=device)
+    report = verify(Positions(6, 4), (torch.randn(2, 6, 4),), targets=ANY_TRACER, device=device)
     assert report.ok, report
     assert report.axes == {"x": (0, 1)}
 
 
 @pytest.mark.parametrize("switch", ["allow_tf32", "fp32_precision"])
-@pytest.mark.torchscript
 def test_tf32_and_autotuning_are_off_and_then_restored(device, switch):
     backends, seen = torch.backends, set()
     matmul = backends.cuda.matmul
@@ -118,21 +115,21 @@ def test_tf32_and_autotuning_are_off_and_then_restored(device, switch):
     try:
         backends.cudnn.benchmark = True
         setattr(matmul, switch, True if switch == "allow_tf32" else "tf32")
-        assert verify(Spy(), (torch.randn(2, 4),), targets="trace", device=device).ok
+        assert verify(Spy(), (torch.randn(2, 4),), targets="fx", device=device).ok
         assert settings() == (True, True, True)
     finally:
         backends.cudnn.benchmark, matmul.allow_tf32 = before, False
     assert seen == {(False, False, False)}
 
 
-@pytest.mark.torchscript
 def test_random_numbers_agree_and_the_generator_is_left_alone(device):
     def state():
         return torch.cuda.get_rng_state() if device == "cuda" else torch.get_rng_state()
 
     model, x = nn.Sequential(nn.Linear(4, 4), nn.Dropout()), torch.randn(8, 4)
     before = state()
-    report = verify(model, (x,), targets="fx,trace,export", mode="train", device=device)
+    targets = present("fx", "trace", "export")
+    report = verify(model, (x,), targets=targets, mode="train", device=device)
     assert report.ok, report
     assert torch.equal(state(), before)
 

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torchvision
+from grading import ANY_TRACER, or_skipped
 from torch import fx, nn
 
 from traceready import verify
@@ -74,13 +75,12 @@ def test_a_masks_fill_values_do_not_set_the_scale():
     [lambda x: x[:0], lambda x: x.abs() / 0, lambda x: x * torch.nan, lambda x: x.abs() * 0],
     ids=["empty", "infinite", "nan", "zero"],
 )
-@pytest.mark.torchscript
 def test_outputs_that_prove_nothing(blank):
     original, x = module(lambda self, x: blank(x)), torch.randn(2, 4)
     candidate = module(lambda self, x: blank(2 * x))
     assert torch.allclose(candidate(x), original(x), equal_nan=True)
-    report = verify(original, candidate, (x,), targets="trace")
-    assert report["eager"].verdict == report["trace"].verdict == "inconclusive"
+    report = verify(original, candidate, (x,), targets=ANY_TRACER)
+    assert report["eager"].verdict == report[ANY_TRACER].verdict == "inconclusive"
     assert not report.ok
 
 
@@ -175,7 +175,6 @@ def test_a_candidate_is_compared_in_train_mode_too():
     assert "in train mode" in eager(original, candidate, x).detail
 
 
-@pytest.mark.torchscript
 def test_fx_freezes_randn():
     model, x = module(lambda self, x: x + torch.randn(4)), torch.randn(2, 4)
     torch.manual_seed(0)
@@ -183,10 +182,9 @@ def test_fx_freezes_randn():
     torch.manual_seed(0)
     assert torch.equal(graph(x), model(x))
     report = verify(model, (x,), placement=False, dynamic="batch")
-    assert report.verdicts == {"fx": "wrong", "trace": "ok", "export": "ok", "onnx": "inconclusive"}
+    assert report.verdicts == or_skipped(fx="wrong", trace="ok", export="ok", onnx="inconclusive")
 
 
-@pytest.mark.torchscript
 def test_fx_drops_a_write_to_the_input():
     def forward(self, x):
         x += 1
@@ -195,12 +193,11 @@ def test_fx_drops_a_write_to_the_input():
     model, x = module(forward), torch.randn(2, 4)
     assert plainly_equal(fx.symbolic_trace(model), model, x)
     report = verify(model, (x,), placement=False)
-    assert report.verdicts == {"fx": "wrong", "trace": "ok", "export": "ok", "onnx": "ok"}
+    assert report.verdicts == or_skipped(fx="wrong", trace="ok", export="ok", onnx="ok")
     assert "input x" in report["fx"].detail
     assert report["fx"].location.code == "x += 1"
 
 
-@pytest.mark.torchscript
 def test_fx_drops_a_buffer_update():
     def forward(self, x):
         self.calls += 1
@@ -209,7 +206,7 @@ def test_fx_drops_a_buffer_update():
     model, x = module(forward, calls=nn.Buffer(torch.zeros(()))), torch.randn(2, 4)
     assert plainly_equal(fx.symbolic_trace(copy.deepcopy(model)), copy.deepcopy(model), x)
     report = verify(model, (x,), targets="fx,trace,export", placement=False)
-    assert report.verdicts == {"fx": "wrong", "trace": "ok", "export": "ok"}
+    assert report.verdicts == or_skipped(fx="wrong", trace="ok", export="ok")
     assert report["fx"].location.code == "self.calls += 1"
 
 
