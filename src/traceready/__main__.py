@@ -1,8 +1,6 @@
 """`python -m traceready`."""
 
-import sys
-
-from traceready.cli import main
+from traceready.cli import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    console()

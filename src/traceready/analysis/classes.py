@@ -35,6 +35,7 @@ class Classes:
         self._lineages: dict[Class, list[Class | str]] = {}
         self._stores: dict[Class, dict[str, list[Store]]] = {}
         self._subclasses: dict[Class, list[Class]] = {}
+        self._heirs: dict[Module, dict[Class, list[Class]]] = {}
         self._outside: dict[tuple[Class, str], list[tuple[Scope, ast.Attribute]]] = {}
 
     def lineage(self, cls: Class) -> list[Class | str]:
@@ -82,16 +83,20 @@ class Classes:
         if cls not in self._subclasses:
             found = self._subclasses[cls] = []
             for module in self.names.users(cls.module, cls.name):
-                for other in module.classes:
-                    named = any(self._may_name(base, cls, module) for base in other.node.bases)
-                    if named and other is not cls and cls in self.lineage(other):
+                by_base = module.classes_by_base
+                for other in (*by_base.get(cls.name, ()), *by_base.get("", ())):
+                    if other is not cls and cls in self.lineage(other):
                         found += [c for c in (other, *self.subclasses(other)) if c not in found]
         return self._subclasses[cls]
 
-    @staticmethod
-    def _may_name(base: ast.expr, cls: Class, module: Module) -> bool:
-        name = syntax.last_name(base)
-        return name == cls.name or name in module.aliases
+    def heirs_nearby(self, cls: Class) -> list[Class]:
+        """The class and those of its own file that inherit from it."""
+        if cls.module not in self._heirs:
+            heirs = self._heirs[cls.module] = defaultdict(list)
+            for other in cls.module.classes:
+                for base in self.ancestry(other):
+                    heirs[base].append(other)
+        return self._heirs[cls.module][cls]
 
     def family(self, cls: Class) -> list[Class]:
         """The classes whose code can run on an instance that is a `cls`."""

@@ -6,6 +6,7 @@ same findings in a hook, alone and in a run over the whole tree.
 
 import os
 import re
+import stat
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,9 +49,8 @@ class Project:
             if self._text_held > _KEPT_CHARACTERS:
                 self._texts, self._text_held = {}, 0
             try:
-                small = path.stat().st_size <= MAX_BYTES
-                self._texts[path] = normalised(decode(path.read_bytes())[0]) if small else ""
-            except (OSError, SourceError):
+                self._texts[path] = normalised(decode(_content(path))[0])
+            except SourceError:
                 self._texts[path] = ""
             self._text_held += len(self._texts[path])
         return self._texts[path]
@@ -149,7 +149,7 @@ class Project:
         if root not in self._imports:
             words = self._imports[root] = defaultdict(list)
             for path in self._files(*root):
-                for module, names in _IMPORT.findall("\n" + _to_last_import(self.text(path))):
+                for module, names in _IMPORT.findall("\n" + _to_last_import(path)):
                     if module.partition(".")[0] not in LIBRARIES:
                         for word in _WORD.findall(names):
                             key = f"{module.rpartition('.')[2]}.*" if word == "*" else word
@@ -162,14 +162,37 @@ class Project:
                 folders.clear()
                 continue
             folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
-            yield from (Path(folder, name) for name in files if name.endswith(".py"))
+            home = Path(folder)
+            yield from (home / name for name in files if name.endswith(".py"))
 
 
-def _to_last_import(text: str) -> str:
-    """Most files have their imports at the top, and searching the rest takes long."""
-    last = text.rfind("import ")
-    ends = [text.find(mark, last) for mark in (")", "\n\n")]
-    return "" if last < 0 else text if -1 in ends else text[: max(ends) + 1]
+def _to_last_import(path: Path) -> str:
+    """Most files have their imports at the top, and searching the rest takes long.
+
+    This reads the disk, since no fix changes which files import each other.
+    """
+    data = _content(path)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    last = data.rfind(b"import ")
+    ends = [data.find(mark, last) for mark in (b")", b"\n\n")]
+    head = b"" if last < 0 else data if -1 in ends else data[: max(ends) + 1]
+    try:
+        return head.decode() if head.isascii() else decode(head)[0]
+    except SourceError:
+        return ""
+
+
+def _content(path: Path) -> bytes:
+    """Empty for what cannot be read, is too large, or is no plain file, as a pipe is not."""
+    try:
+        status = os.stat(path)
+        if status.st_size > MAX_BYTES or not stat.S_ISREG(status.st_mode):
+            return b""
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
 
 
 def _is_package(folder: Path) -> bool:

@@ -231,6 +231,8 @@ class Module:
         self.rebound: set[str] = set()
         """Names that some function declares `global`."""
         self._keys: Counter[str] = Counter()
+        self._mentioned: dict[str, bool] = {}
+        self._scopes: dict[tuple[str, str, str], list[Scope]] = {}
         self._collect(self.tree.body, self.top, None, "")
 
     def _collect(self, body: list[ast.stmt], outer: Scope, cls: Class | None, prefix: str) -> None:
@@ -293,11 +295,33 @@ class Module:
             scopes[first : last + 1] = [function] * (last + 1 - first)
         return scopes
 
+    @cached_property
+    def classes_by_base(self) -> dict[str, list[Class]]:
+        """The classes under the last name of each base. Those of an alias are under ""."""
+        found: dict[str, list[Class]] = defaultdict(list)
+        for cls in self.classes:
+            for name in map(syntax.last_name, cls.node.bases):
+                found["" if name in self.aliases else name].append(cls)
+        return dict(found)
+
+    def mentions(self, *snippets: str) -> bool:
+        """Whether the file's text has one of these."""
+        for snippet in snippets:
+            if snippet not in self._mentioned:
+                self._mentioned[snippet] = snippet in self.source.text
+        return any(self._mentioned[snippet] for snippet in snippets)
+
     def scopes_with(self, word: str, after: str = "", unless: str = "") -> list[Scope]:
         """The scopes whose text has this word, `after` one prefix but not after another.
 
         It saves indexing the others.
         """
+        key = word, after, unless
+        if key not in self._scopes:
+            self._scopes[key] = self._search(*key)
+        return self._scopes[key]
+
+    def _search(self, word: str, after: str, unless: str) -> list[Scope]:
         text, found = self.source.text, dict[Scope, None]()
         start = text.find(word)
         while start >= 0:

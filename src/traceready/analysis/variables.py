@@ -195,10 +195,7 @@ class Variables:
         return self.inference.memo.get((cls, name), lambda: self._attribute(cls, name))
 
     def _attribute(self, cls: Class, name: str) -> Value:
-        relatives = [
-            c for c in cls.module.classes if c.node.bases and cls in self.classes.lineage(c)
-        ]
-        owners = list(dict.fromkeys([*self.classes.ancestry(cls), *relatives]))
+        owners = dict.fromkeys([*self.classes.ancestry(cls), *self.classes.heirs_nearby(cls)])
         values = []
         for owner in owners:
             for store in self.classes.own_stores(owner).get(name, ()):

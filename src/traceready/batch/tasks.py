@@ -66,14 +66,6 @@ class Drafts(Project):
         self.consulted.add(path)
         return super().module(path)
 
-    def _import_words(self, root: tuple[Path, bool]) -> dict[str, list[tuple[Path, str]]]:
-        # The index reads every file, but no fix changes which of them import each other.
-        consulted, self.consulted = self.consulted, set()
-        try:
-            return super()._import_words(root)
-        finally:
-            self.consulted = consulted
-
 
 def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
     file, content = task.file, None

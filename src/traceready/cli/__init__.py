@@ -1,10 +1,12 @@
 """The command line. Each command is a module with `configure(parser)` and `run(options)`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from traceready.errors import TracereadyError
 
@@ -67,3 +69,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     print(f"traceready: error: {problem}", file=sys.stderr)
     return 2
+
+
+def console() -> NoReturn:
+    """`main` as a process of its own, which need not collect garbage just before it ends."""
+    if sys.argv[1:2] == ["check"]:
+        gc.disable()  # `batch` collects between files.
+    status = main()
+    gc.freeze()
+    sys.exit(status)

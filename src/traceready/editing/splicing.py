@@ -120,7 +120,9 @@ class Editor:
                 yield Splice(at, at, self.renderer.statements(edit.code, "") + "\n\n\n")
 
     def _scope(self, node: ast.AST, likely: Function) -> Scope:
-        scopes = (likely, *(f for f in self.module.functions if syntax.contains(f.node, node)))
+        if likely.parent(node):
+            return likely
+        scopes = (f for f in self.module.functions if syntax.contains(f.node, node))
         return next((scope for scope in scopes if scope.parent(node)), self.module.top)
 
     def _has_brackets(self, node: ast.expr) -> bool:

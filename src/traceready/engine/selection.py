@@ -1,6 +1,5 @@
 """Which rules run, and which of their fixes are applied."""
 
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -35,7 +34,9 @@ def rules_named(names: str | Iterable[str]) -> frozenset[str]:
     for name in filter(None, (word.strip() for part in parts for word in str(part).split(","))):
         meant = {key for key, rule in rules.items() if name in (key, rule.topic, "all")}
         if not meant:
-            close = difflib.get_close_matches(name, rules, n=1)
+            from difflib import get_close_matches
+
+            close = get_close_matches(name, rules, n=1)
             hint = f"did you mean {close[0]!r}?" if close else "`traceready rule` lists them"
             raise TracereadyError(f"unknown rule {name!r}: {hint}")
         found |= meant

@@ -34,12 +34,12 @@ def base_constructor_call(constructor: Function) -> ast.stmt | None:
 def class_doubt(cls: Class, facts: Facts) -> str | None:
     """What any new buffer of this class assumes."""
     family = facts.classes.family(cls)
-    texts = {relative.module.source.text for relative in family}
+    files = {relative.module for relative in family}
     if not facts.classes.is_module(cls):
         return "the class is an `nn.Module`"
-    if any(sign in text for text in texts for sign in _LOADERS):
+    if any(file.mentions(*_LOADERS) for file in files):
         return "the model is not loaded with `from_pretrained`, which leaves such a buffer empty"
-    if any(sign in text for text in texts for sign in _EMPTIED):
+    if any(file.mentions(*_EMPTIED) for file in files):
         return "the model is not built on the meta device, which leaves such a buffer empty"
     bodies = [relative.module.source.of(relative.node) for relative in family]
     if any(sign in body.replace("named_buffers", "") for body in bodies for sign in _INTROSPECTION):
@@ -54,7 +54,7 @@ def use_doubt(read: ast.AST, facts: Facts) -> str | None:
     for end in facts.uses.ends(read):
         if _asks_for_precision(facts.function.statement(end)):
             return LOW_PRECISION
-        if "channels_last" in facts.function.module.source.text and _is_viewed(end, facts):
+        if facts.function.module.mentions("channels_last") and _is_viewed(end, facts):
             return "the tensor can still be viewed after it has followed the model to channels_last"
     return None
 

@@ -66,6 +66,8 @@ def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
         name = facts.called_name(node)
         if name[:1].isupper() and name != "Variable" and name not in torch_words.LEGACY_TYPES:
             return False
+        if _is_parameter(node.func, facts):
+            return False
         if callee := facts.callee(node):
             results = (result.value for result in callee.index.of(ast.Return))
             return all(one and _is_plain(one, facts.of(callee), depth + 5) for one in results)
@@ -76,6 +78,11 @@ def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
             return facts.value(node.args[0]).kind not in (Kind.TENSOR, Kind.UNKNOWN)
         return _is_plain(same, facts, depth + 1) if same else True
     return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Subscript | ast.Compare)
+
+
+def _is_parameter(node: ast.expr, facts: Facts) -> bool:
+    """As `norm_layer` is. Nothing shows what a call of it gives."""
+    return any(syntax.is_name(node, parameter.arg) for parameter in facts.function.parameters)
 
 
 def _is_registered(store: Store, facts: Facts) -> bool:

@@ -26,7 +26,11 @@ def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     function = facts.function
     windows = [p for p in function.parameters if _WINDOW.search(p.arg)]
     in_constructor = function.name == "__init__"
-    if not (windows or in_constructor) or not types.can_annotate(facts):
+    if in_constructor:
+        windows = [p for p in windows if not p.annotation]
+    elif not windows or all(p.annotation for p in function.parameters):
+        return None
+    if not types.can_annotate(facts):
         return None
     sizes = {p: size for p in windows if (size := _size(p, facts))}
     is_used = in_constructor or facts.analysis.runs_in_forward(function)
