@@ -51,7 +51,7 @@ class Names:
         """`module` and the files that may import `name` from it, if their text has `word`."""
         yield module
         for path in self.project.users(module.path, name) if module.path else ():
-            if (not word or word in self.project.text(path)) and (user := self.module(path)):
+            if self.project.ask(str.__contains__, path, word) and (user := self.module(path)):
                 yield user
 
     def dotted(self, node: ast.AST, scope: Scope) -> str:

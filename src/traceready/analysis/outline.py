@@ -16,7 +16,7 @@ _MAX_STEPS = 40
 
 def calling_files(project: Project, path: Path, name: str) -> list[Path]:
     """The other files that may call the function `name` of `path`."""
-    return [user for user in project.users(path, name) if _may_call(project.text(user), name)]
+    return [user for user in project.users(path, name) if project.ask(_may_call, user, name)]
 
 
 def _may_call(text: str, name: str) -> bool:
@@ -31,11 +31,10 @@ def runs_in_forward_elsewhere(project: Project, path: Path, imported: str, name:
     seen = set(pending)
     while pending and len(seen) < _MAX_STEPS:
         origin, imported, name = pending.pop(0)
-        users = [origin] * (len(seen) > 1) + [
-            user for user in project.users(origin, imported) if _may_call(project.text(user), name)
-        ]
-        for user in users:
-            for outermost, caller in _callers(project.text(user), name):
+        asked = [(_callers, origin)] * (len(seen) > 1)
+        asked += ((_foreign_callers, user) for user in project.users(origin, imported))
+        for question, user in asked:
+            for outermost, caller in project.ask(question, user, name):
                 if caller == "forward":
                     return True
                 if not caller.startswith("__") and (step := (user, outermost, caller)) not in seen:
@@ -44,7 +43,15 @@ def runs_in_forward_elsewhere(project: Project, path: Path, imported: str, name:
     return bool(pending) and any(name.startswith("forward") for _, _, name in seen)
 
 
-def _callers(text: str, name: str) -> Iterator[tuple[str, str]]:
+def _foreign_callers(text: str, name: str) -> tuple[tuple[str, str], ...]:
+    return _callers(text, name) if _may_call(text, name) else ()
+
+
+def _callers(text: str, name: str) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(_calls(text, name)))
+
+
+def _calls(text: str, name: str) -> Iterator[tuple[str, str]]:
     """For each call of `name`: the top-level definition and the function that it stands in."""
     if renamed := re.search(rf"{name} as (\w+)", text) if f"{name} as " in text else None:
         name = renamed[1]

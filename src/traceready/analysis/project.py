@@ -8,11 +8,14 @@ import os
 import re
 import stat
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from traceready.analysis.scopes import Module
 from traceready.source import MAX_BYTES, SourceError, decode, normalised
+
+T = TypeVar("T")
 
 NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", "build", "dist"})
 LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging", "warnings"})
@@ -23,6 +26,7 @@ _IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*
 _WORD = re.compile(r"\w+|\*")
 _RECENT = 8
 _KEPT_CHARACTERS = 10_000_000
+_KEPT_ANSWERS = 100_000
 _PARSED_CHARACTERS = 1_200_000  # Syntax trees take about 50 bytes for each character.
 
 _Imports = dict[str, list[tuple[Path, str]]]
@@ -38,9 +42,11 @@ class Project:
         self._used: dict[Path, int] = {}
         self._texts: dict[Path, str] = {}
         self._text_held = 0
+        self._answers: dict[tuple[object, Path, str], Any] = {}
         self._located: dict[tuple[Path, str], Path | None] = {}
         self._roots: dict[Path, tuple[Path, bool]] = {}
         self._imports: dict[tuple[Path, bool], _Imports] = {}
+        self._importers: dict[tuple[tuple[Path, bool], str], list[Path]] = {}
         self._module_users: dict[Path, list[Path]] = {}
 
     def text(self, path: Path) -> str:
@@ -54,6 +60,16 @@ class Project:
                 self._texts[path] = ""
             self._text_held += len(self._texts[path])
         return self._texts[path]
+
+    def ask(self, question: Callable[[str, str], T], path: Path, name: str) -> T:
+        """`question(text, name)` for a neighbour's text. The answer outlasts the text."""
+        key = question, path, name
+        if key not in self._answers:
+            if len(self._answers) > _KEPT_ANSWERS:
+                self._answers = {}
+            self._answers[key] = question(self.text(path), name)
+        answer: T = self._answers[key]
+        return answer
 
     def module(self, path: Path) -> Module | None:
         if path not in self._modules:
@@ -132,18 +148,21 @@ class Project:
             words = (stem, f"{stem}.*", path.parent.name, f"{path.parent.name}.*")
             self._module_users[path] = [user for w in words for user in self._importing(path, w)]
         by_name, by_module = self._importing(path, name), self._module_users[path]
-        named = (user for user in by_module if name in self.text(user))
+        named = (user for user in by_module if self.ask(str.__contains__, user, name))
         return (user for user in sorted({*by_name, *named}, key=str) if user != path)
 
     def _importing(self, path: Path, word: str) -> list[Path]:
         """The files near `path` that import `word`, unless from somebody else's package."""
-        return [
-            user
-            for user, module in self._import_words(self._root(path.parent)).get(word, ())
-            if module[:1] in ("", ".")
-            or self.locate(user, module)
-            or self.locate(user, f"{module}.{word}")
-        ]
+        key = self._root(path.parent), word
+        if key not in self._importers:
+            self._importers[key] = [
+                user
+                for user, module in self._import_words(key[0]).get(word, ())
+                if module[:1] in ("", ".")
+                or self.locate(user, module)
+                or self.locate(user, f"{module}.{word}")
+            ]
+        return self._importers[key]
 
     def _import_words(self, root: tuple[Path, bool]) -> _Imports:
         if root not in self._imports:

@@ -1,9 +1,9 @@
 """The work on one file. It writes nothing, so it can run in any process and in any order."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from traceready.analysis.project import Project
 from traceready.analysis.scopes import Module
@@ -13,6 +13,8 @@ from traceready.files.discovery import File
 from traceready.files.documents import Document, document
 from traceready.findings import Finding
 from traceready.source import SourceError, decode, normalised
+
+T = TypeVar("T")
 
 
 class Excerpt(NamedTuple):
@@ -61,6 +63,10 @@ class Drafts(Project):
         if path not in self._decoded:
             self._decoded[path] = normalised(decode(self._drafts[path])[0])
         return self._decoded[path]
+
+    def ask(self, question: Callable[[str, str], T], path: Path, name: str) -> T:
+        self.consulted.add(path)
+        return super().ask(question, path, name)
 
     def module(self, path: Path) -> Module | None:
         self.consulted.add(path)
