@@ -5,6 +5,7 @@ The analysis and the edits see only "\\n". `with_line_ends` puts the file's own 
 
 import ast
 import codecs
+import gc
 import io
 import re
 import sys
@@ -12,7 +13,8 @@ import tokenize
 import warnings
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -82,6 +84,18 @@ def parse(text: str) -> ast.Module:
         raise SourceError(
             f"syntax error: {error.msg}{_version_hint(error)}", error.lineno
         ) from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Left to itself, the garbage collector would spend a third of the time on syntax trees."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _version_hint(error: SyntaxError) -> str:

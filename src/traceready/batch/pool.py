@@ -8,6 +8,7 @@ from pathlib import Path
 
 from traceready.batch.tasks import Drafts, Result, Task, perform
 from traceready.errors import TracereadyError
+from traceready.source import collector_paused
 
 _BYTES_PER_WORKER = 400_000  # With less, a worker spends more on starting than it saves.
 _BYTES_PER_CHUNK = 250_000
@@ -74,15 +75,9 @@ def _perform(chunk: list[Task], fixing: bool) -> list[Result]:
 
 
 def _each(tasks: Sequence[Task], project: Drafts, fixing: bool) -> Iterator[Result]:
-    """Left to itself, the garbage collector would spend a third of the time on syntax trees."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         for task in tasks:
             yield perform(task, project, fixing=fixing)
             project.trim()
             if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
                 gc.collect()
-    finally:
-        if was_enabled:
-            gc.enable()

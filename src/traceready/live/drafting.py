@@ -20,7 +20,7 @@ from traceready.live.revision import Revision
 from traceready.live.shadows import Shadows
 from traceready.live.static import Entry
 from traceready.live.static.context import Context
-from traceready.source import SourceError
+from traceready.source import SourceError, collector_paused
 
 
 class Group(NamedTuple):
@@ -104,6 +104,7 @@ class Drafter:
                 found.setdefault(Group(file.path, fix.finding.rule, fix.function), []).append(fix)
         return found
 
+    @collector_paused()
     def draft(self, dropped: Collection[Group]) -> Draft:
         """The model with every approved fix but these. Raises if one cannot be carried out."""
         changes, revisions = Changes(left=list(self.run.unreadable)), []
