@@ -26,11 +26,6 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]],
 class OperatorHook(TorchDispatchMode):
     """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs."""
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Hiding the hook from Dynamo would import it, which takes a second or more."""
-        return False
-
     def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.hook = hook
