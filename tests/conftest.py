@@ -6,22 +6,29 @@ import re
 import shutil
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
 import torch
 
 _LACK = re.compile(r"torch\.jit' has no attribute '\w+'|has no torch\.jit\.\w+")
+_SOURCE = Path(importlib.util.find_spec("traceready").origin).parent
 _HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A test that calls a part of TorchScript which this torch has removed is skipped."""
+    """A test that calls a part of TorchScript which this torch has removed is skipped.
+
+    Where traceready itself makes that call, the test fails.
+    """
     try:
         return (yield)
     except Exception as error:
-        if not _HAS_TORCHSCRIPT and (lack := _LACK.search(str(error))):
+        origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        is_ours = isinstance(error, AttributeError) and origin.is_relative_to(_SOURCE)
+        if not _HAS_TORCHSCRIPT and not is_ours and (lack := _LACK.search(str(error))):
             pytest.skip(f"torch {torch.__version__}: {lack[0]}")
         raise
 

@@ -21,7 +21,7 @@ class Peeks(torch.nn.Module):
 
 class Crashes(torch.nn.Module):
     def forward(self, x):
-        if torch.jit.is_tracing():
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
             os.abort()
         return x + 1
 """

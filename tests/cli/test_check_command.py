@@ -36,6 +36,7 @@ def test_select_and_ignore_take_rules_and_topics(work):
         (["--ignore", "nonsense"], "unknown rule 'nonsense'"),
         (["--target", "tvm"], "unknown target 'tvm'"),
         (["--select", "len-of-tensor", "--target", "script"], "no rule is left to run"),
+        (["--ignore", "all"], "no rule is left to run"),
         (["missing.py"], "missing.py: no such file or folder"),
         (["-", "net.py"], "standard input cannot be read together"),
     ],
@@ -173,3 +174,9 @@ def test_rule_lists_every_rule_and_prints_its_page(work):
     page = Path(__file__).parents[2] / "rewrites" / "shape-int-cast.md"
     assert work.run("rule", "shape-int-cast") == (0, page.read_text("utf-8"), "")
     assert work.run("rule", "../README").status == 2
+
+
+def test_selected_rules_that_did_not_run_are_named(work):
+    work.write("net.py")
+    assert "for another --target: absent-layer" in work.run("check", "--select", "script").err
+    assert "warning" not in work.run("check", "--select", "script", "--target", "script").err

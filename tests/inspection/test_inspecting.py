@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import runpy
 import sys
 
 import pytest
@@ -167,3 +168,12 @@ def test_a_plain_tensor_attribute_is_a_constant_input_of_the_joint_graph():
     found = inspect(model, (torch.randn(2, 3),), joint=True)
     assert found.ok and "shift" in vars(model)
     assert [entry.name for entry in found.inputs if entry.kind == "constant"] == ["shift"]
+
+
+def test_a_saved_graph_can_be_moved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, x = nn.Linear(4, 3), torch.randn(2, 4)
+    inspect(model, (x,)).save("graphs")
+    (tmp_path / "graphs").rename(tmp_path / "elsewhere")
+    graph = runpy.run_path(str(tmp_path / "elsewhere/forward/module.py"))["Forward"]()
+    torch.testing.assert_close(graph(*model.parameters(), x)[0], model(x))

@@ -3,6 +3,7 @@ import itertools
 import json
 import pickle
 import random
+import re
 from dataclasses import dataclass
 
 import numpy
@@ -284,3 +285,38 @@ def test_compare_looks_inside_any_object():
 def test_bad_input(arguments, options, message):
     with pytest.raises(TracereadyError, match=message):
         verify(*arguments, **options)
+
+
+def test_a_graph_does_not_pass_for_targets_that_did_not_run():
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+    report = verify(model, fx.symbolic_trace(model), (x,), targets="fx,export")
+    assert report.verdicts == {"fx": "ok", "export": "skipped"}
+    assert not report.ok
+    assert verify(model, fx.symbolic_trace(model), (x,), targets="fx").ok
+
+
+def test_absent_gradients_are_not_called_compared():
+    class Best(nn.Module):
+        def forward(self, x):
+            return x.argmax(1)
+
+    report = verify(Best(), (torch.randn(8, 4),), targets="fx", gradients=True)
+    assert "no gradient could be compared" in str(report)
+
+
+@pytest.mark.torchscript
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        (lambda x: {"y": x, "none": None}, "output 1 of traced region cannot be"),
+        (lambda x: (x, object()), "Could not infer type|Only tensors"),
+    ],
+)
+def test_the_reason_is_not_lost_behind_a_printed_result(result, reason):
+    class Odd(nn.Module):
+        def forward(self, x):
+            return result(x + 1)
+
+    assert re.search(
+        reason, verify(Odd(), (torch.randn(2, 3, 4),), targets="trace")["trace"].detail
+    )

@@ -1,6 +1,7 @@
 """Class hierarchies, and what a class stores on its instances."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -143,6 +144,29 @@ class Classes:
                 and not (isinstance(scope, Function) and scope.own_attribute(node))
             ]
         return self._outside[cls, name]
+
+    def is_named_outside(self, cls: Class, name: str) -> bool:
+        """Whether nearby code has `something.name`, or gives the name to `getattr` or its kind."""
+        spelled = re.compile(rf"""attr\([^,]*,\s*["']{re.escape(name)}["']""")
+        for relative in self.family(cls):
+            files = self.names.users(relative.module, relative.name, "attr(")
+            if any(file.mentions("attr(") and spelled.search(file.source.text) for file in files):
+                return True
+            if not all(
+                self.names.dotted(n, scope) for scope, n in self.outside_uses(relative, name)
+            ):
+                return True
+        return False
+
+    def borrower(self, method: Function) -> ast.Attribute | None:
+        """Where code outside the class's family takes the method, as in `forward = Net.forward`."""
+        for scope, node in self.outside_uses(method.cls, method.name) if method.cls else ():
+            user = scope.cls if isinstance(scope, Function) else None
+            is_heir = user and method.cls in self.lineage(user)
+            if not is_heir and self.names.resolve(node, scope) is method:
+                if isinstance(node.ctx, ast.Load):
+                    return node
+        return None
 
     def is_constant(self, cls: Class, name: str) -> bool:
         """Whether nothing in sight assigns the attribute after construction."""

@@ -212,7 +212,7 @@ class Facts:
         return name
 
     def fresh_attribute(self, wanted: str) -> str:
-        """A name for a new attribute, which no related class and no Module has."""
+        """A name for a new attribute, which no Module has, and no code near the class asks for."""
         assert self.cls
         texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
         name, count = wanted, 1
@@ -221,6 +221,7 @@ class Facts:
             or self.classes.declares(self.cls, name)
             or self.classes.family_stores(self.cls, name)
             or any(syntax.has_word(text, f"self.{name}") for text in texts)
+            or self.classes.is_named_outside(self.cls, name)
         ):
             count += 1
             name = f"{wanted}_{count}"

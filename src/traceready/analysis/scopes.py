@@ -29,6 +29,7 @@ _CHILDREN: dict[type, tuple[str, ...]] = {
     ast.FunctionDef: ("decorator_list",),
     ast.AsyncFunctionDef: ("decorator_list",),
 }
+_CONDITIONAL = ast.IfExp | ast.BoolOp | ast.Lambda | syntax.Comprehension
 _NAMED_BINDERS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
 
 
@@ -185,6 +186,15 @@ class Function(Scope):
             *zip(given.kwonlyargs, given.kw_defaults, strict=True),
         ]
         return {parameter: default for parameter, default in pairs if default}
+
+    def always_runs(self, node: ast.AST) -> bool:
+        """Whether each call of the function that returns has evaluated this expression."""
+        statement = self.statement(node)
+        return (
+            statement in self.node.body
+            and not any(isinstance(outer, _CONDITIONAL) for outer in self.ancestors(node))
+            and all(leave.lineno >= statement.lineno for leave in self.index.of(ast.Return))
+        )
 
     def own_attribute(self, node: ast.AST | None) -> str | None:
         """`name` for `self.name`."""

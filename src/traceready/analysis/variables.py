@@ -155,6 +155,8 @@ class Variables:
             value = Value(optional=True)
         if value.kind is Kind.UNKNOWN or value.presumed:
             value = self._shown(value, reads, function)
+        if value.kind is Kind.UNKNOWN:
+            value = self._as_layer_input(value, reads, function)
         if value.kind is Kind.UNKNOWN or (value.kind is Kind.SEQUENCE and not parameter.annotation):
             value = self._as_sizes(value, reads, function)
         value = _settled(value, self._seen(self.evidence.arguments, function, parameter.arg))
@@ -173,6 +175,19 @@ class Variables:
         result = join(known)._replace(traced=join(values).traced)
         is_open = function.name in ("__init__", "forward") or len(known) < len(values)
         return _presumed(result) if is_open or not supplied else result
+
+    def _as_layer_input(self, value: Value, reads: list[ast.Name], function: Function) -> Value:
+        """A parameter that always goes into a linear, convolutional or norm layer is a tensor."""
+        for read in reads:
+            call = function.parent(read)
+            if not isinstance(call, ast.Call) or call.args != [read]:
+                continue
+            if function.own_attribute(call.func) and function.always_runs(call):
+                layer = torch_words.layer_name(self.inference.value(call.func, function).cls)
+                if layer in torch_words.SIZED_LAYERS - torch_words.TUPLE_LAYERS:
+                    is_tested = any(map(self.inference.uses(function).is_type_tested, reads))
+                    return value._replace(kind=Kind.TENSOR, presumed=is_tested)
+        return value
 
     def _as_sizes(self, value: Value, reads: list[ast.Name], function: Function) -> Value:
         """A parameter that is unpacked into sizes is a tuple of that many ints."""

@@ -63,10 +63,15 @@ def gather(options: argparse.Namespace) -> tuple[list[Task], list[str]]:
         )
         tasks = [Task(file) for file in files]
     selections = {task.file.selection for task in tasks}
-    if options.select and selections and not any(one.rules() for one in selections):
+    running = {rule.name for one in selections for rule in one.rules()}
+    if (options.select or options.ignore) and selections and not running:
         raise TracereadyError(
             "no rule is left to run: those selected are ignored, or for another --target"
         )
+    wanted = {name for one in selections for name in (one.select or frozenset()) - one.ignore}
+    if options.select and (idle := sorted(wanted - running)):
+        problem = f"not run, as they are for another --target: {', '.join(idle)}"
+        print(f"traceready: warning: {problem}", file=sys.stderr)
     return tasks, problems
 
 

@@ -4,12 +4,13 @@ import ast
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.scopes import Function
-from traceready.editing.edits import Fix
+from traceready.editing.edits import Fix, Insert
 from traceready.engine.selection import Selection
 from traceready.engine.suppression import Suppressions
 from traceready.findings import Finding
@@ -89,7 +90,8 @@ class Search:
             return
         line, column = syntax.position(node)
         end_line, end_column = syntax.end_position(node)
-        assumption = hit.fix and hit.fix.assumption
+        change = hit.fix and _minding_borrowers(hit.fix, facts)
+        assumption = change and change.assumption
         finding = Finding(
             self.label,
             line,
@@ -104,7 +106,19 @@ class Search:
             assumption=assumption or None,
             remedy=None if hit.fix else rule.remedy,
         )
-        yield Proposal(finding, facts.function, hit.fix)
+        yield Proposal(finding, facts.function, change)
+
+
+def _minding_borrowers(change: Fix, facts: Facts) -> Fix:
+    """What a fix adds to a class, another class that has only borrowed the method lacks."""
+    function = facts.function
+    places = (edit.beside for edit in change.edits if isinstance(edit, Insert))
+    adds = any(
+        place is function.node or not syntax.contains(function.node, place) for place in places
+    )
+    if change.assumption or not adds or not facts.classes.borrower(function):
+        return change
+    return replace(change, assumption=f"`{function.key}` runs only on instances of its own class")
 
 
 def _place(function: Function, analysis: Analysis) -> Where | None:

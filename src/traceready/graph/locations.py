@@ -23,6 +23,10 @@ _LIBRARIES = ("numpy", "onnx", "onnx_ir", "onnxruntime", "onnxscript", "sympy", 
 _HOMES = (Path(torch.__file__).parent, Path(__file__).parent.parent)
 _PYTHON_FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)')
 _TRACED_FRAME = re.compile(r"^(?P<path>\S.*)\((?P<line>\d+)\): \S+$", re.MULTILINE)
+# The tracer prints a whole result in the middle of these sentences.
+_DUMP = re.compile(
+    r"(?<=^output \d) \(.*\)(?= of traced region)|(?<=^Tracer cannot infer type of).*\n(?=:)", re.S
+)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,7 @@ def of_forward(model: nn.Module, path: str = "") -> Location | None:
 def summarise(error: BaseException) -> str:
     """One line that says what went wrong, without torch's pages of advice."""
     *_, cause = _causes(error)
-    lines = [line.strip() for line in str(cause).splitlines() if line.strip()]
+    lines = [line.strip() for line in _DUMP.sub("", str(cause)).splitlines() if line.strip()]
     if lines and "TorchScript interpreter" in lines[0]:
         return lines[-1][:300]
     lines = list(takewhile(lambda line: not line.startswith('File "'), lines))

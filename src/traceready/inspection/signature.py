@@ -2,6 +2,8 @@
 
 import json
 import operator
+import os
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -89,6 +91,7 @@ class Inspection:
                 Path(folder, name).mkdir(parents=True, exist_ok=True)
                 with quiet():
                     part.to_folder(Path(folder, name), name.title())
+                _make_movable(Path(folder, name))
         except OSError as error:
             raise TracereadyError(f"cannot write to {folder}: {error.strerror}") from None
         return [Path(folder, name) for name in parts]
@@ -176,3 +179,11 @@ def inspect_program(program: ExportedProgram) -> Inspection:
         tuple(entry(spec, node, f"output {i - first}") for i, (spec, node) in enumerate(outputs)),
         program.graph_module,
     )
+
+
+def _make_movable(package: Path) -> None:
+    """torch writes the path of the tensors as it was given, relative to the working folder."""
+    file = package / "module.py"
+    given = re.escape(f"r'{package}{os.sep}")
+    code = re.sub(given, "Path(__file__).parent / r'", file.read_text())
+    file.write_text(f"from pathlib import Path\n{code}")

@@ -73,7 +73,7 @@ class Pipeline(PassBase):
         mode = "train" if getattr(reference, "training", False) else "eval"
         options = {"mode": mode, **self.options}
         report = verify(reference, candidate, example.args, example.kwargs, **options)
-        [result] = report
+        result = report.results[0]
         raised = {(n, i) for n, axes in result.fixed_axes.items() for i in axes}
         if not report.ok and not (result.verdict is Verdict.STATIC and raised and raised <= fixed):
             doubt = result.verdict is Verdict.INCONCLUSIVE

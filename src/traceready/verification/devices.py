@@ -119,7 +119,7 @@ def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> N
         tensors = [leaf for _, leaf in flatten((args, kwargs))[0] if torch.is_tensor(leaf)]
         strays = [tensor for tensor in tensors if not tensor.is_meta and tensor.dim()]
         if strays and any(tensor.is_meta for tensor in tensors):
-            what = names.get(id(strays[0]), f"a {shape_text(strays[0].shape)} tensor")
+            what = names.get(id(strays[0]), f"a tensor of size {shape_text(strays[0].shape)}")
             found.append(LeftBehind(f"{what} stays on the CPU, and meets the device in `{name}`"))
             raise found[0]
 

@@ -141,6 +141,8 @@ class Tally:
         if want is None:
             self.note("gradients were not compared: the original's backward pass raises")
         else:
+            if not any(gradient.any() for gradient in want.gradients.values()):
+                self.note("no gradient could be compared: the original's are all zero or absent")
             self._step(trial, 0, run, module, want, True, "")
 
     def note(self, text: str) -> None:

@@ -152,7 +152,8 @@ class Report:
     def _footer(self) -> Iterator[str]:
         varied = "; ".join(f"{name} {list(axes)}" for name, axes in self.axes.items()) or "none"
         yield (
-            f"{len(self.inputs)} inputs on {self.device}, torch {self.torch_version}. "
+            f"{len(self.inputs)} input{'s' * (len(self.inputs) != 1)} on {self.device}, "
+            f"torch {self.torch_version}. "
             f"Axes varied: {varied}."
         )
         yield from self.notes

@@ -12,7 +12,7 @@ from traceready.errors import TracereadyError
 from traceready.graph import Call, Captured, CaptureError, capture, seeded, unavailable
 from traceready.graph.copying import set_mode
 from traceready.graph.onnx_runtime import runs_on_cuda
-from traceready.targets import DEFAULT_TARGETS, EXPORT, ONNX, parse_targets
+from traceready.targets import DEFAULT_TARGETS, EXPORT, ONNX, SCRIPT, TRACE, parse_targets
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import CPU, exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
@@ -54,6 +54,7 @@ class Verifier:
         self.options = options
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
         self._targets = parse_targets(targets) if targets or isinstance(targets, str) else ()
+        self._named = () if options.targets is None else self._targets
         with self._sandbox():
             self.setting = Setting(original, candidate, example, options)
 
@@ -65,7 +66,9 @@ class Verifier:
     @property
     def checks(self) -> tuple[str, ...]:
         if self.setting.graph is not None:
-            return (self.setting.graph.target,)
+            own, named = self.setting.graph.target, self._named
+            alike = (TRACE, SCRIPT) if own in (TRACE, SCRIPT) else (own,)  # Once saved, they are.
+            return (own, *(target for target in named if target not in alike))
         eager = [EAGER] if self.setting.has_candidate and self.options.eager else []
         return (*eager, *self._targets, *([PLACEMENT] if self.options.placement else []))
 
@@ -79,7 +82,7 @@ class Verifier:
             {name: axes for name, axes in setting.varied.items() if axes},
             tuple(setting.notes),
             self.options.fixed_shapes,
-            () if self.options.targets is None else self._targets,
+            self._named,
         )
 
     def report_on(self, graph: Captured) -> Report:
@@ -110,6 +113,9 @@ class Verifier:
         if name == PLACEMENT:
             return check_placement(self.setting), None, None
         if name != EAGER and (reason := unavailable(name)):
+            return Result(name, Verdict.SKIPPED, reason), None, None
+        if self.setting.graph and name != (own := self.setting.graph.target):
+            reason = f"the candidate is a graph for {own} already: give the model to capture it"
             return Result(name, Verdict.SKIPPED, reason), None, None
         tally = Tally(name, self.setting.tolerance(name), self.options.tolerance is None)
         graph = None

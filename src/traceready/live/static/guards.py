@@ -151,7 +151,7 @@ class Guards(TorchFunctionMode):
         with outside_tracers():
             shown = seen.dtype if check is _same_dtype else seen
             if isinstance(shown, torch.Tensor):
-                shown = shown.tolist() if shown.numel() <= 8 else f"one with sum {shown.sum()}"
+                shown = shown.tolist() if shown.numel() <= 8 else f"as it was (sum {shown.sum()})"
         site = place.path, place.line
         turn = len(self.taken[site])
         self.taken[site].append(shown)

@@ -5,13 +5,15 @@ import ast
 from traceready.analysis import placement, syntax
 from traceready.analysis import vocabulary as torch_words
 from traceready.analysis.facts import Facts
-from traceready.analysis.scopes import Class, Function
+from traceready.analysis.scopes import Class, Function, Module
+from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Hole, Quoted
 
 _TABLE_FUNCTIONS = torch_words.words(
     "exp log log2 log10 pow sin cos tan sqrt rsqrt cumprod logspace from_numpy float double "
     "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window polar complex"
 )
+_MIN_HALF, MAX_HALF = 2**-24, 65504
 _EMPTIED = ("to_empty", "skip_init", '"meta"', "'meta'", "init_empty_weights")
 _LOADERS = ("PreTrainedModel", "ModelMixin", "from transformers", "import transformers")
 _INTROSPECTION = ("__dict__", "__setattr__", "__getattr__", "vars(self", "_buffers", "def _apply")
@@ -41,10 +43,25 @@ def class_doubt(cls: Class, facts: Facts) -> str | None:
         return "the model is not loaded with `from_pretrained`, which leaves such a buffer empty"
     if any(file.mentions(*_EMPTIED) for file in files):
         return "the model is not built on the meta device, which leaves such a buffer empty"
+    if any(file.mentions("buffers(") for file in files):
+        return "the loops over `buffers()` may meet one more"
+    if any(_casts_every_tensor(file, facts) for file in files):
+        return "the tensor may be cast by `Module.type`, even if it holds integers"
     bodies = [relative.module.source.of(relative.node) for relative in family]
-    if any(sign in body.replace("named_buffers", "") for body in bodies for sign in _INTROSPECTION):
+    if any(sign in body for body in bodies for sign in _INTROSPECTION):
         return "the class does not depend on where the attribute is kept"
     return None
+
+
+def _casts_every_tensor(file: Module, facts: Facts) -> bool:
+    """Whether the file calls `.type` on a model, or drops the result as it would for no tensor."""
+    for scope in file.scopes_with("type", after="."):
+        for call in scope.index.of(ast.Call):
+            if call.args and (owner := syntax.method_call(call, "type")):
+                is_module = facts.analysis.inference.value(owner, scope).kind is Kind.MODULE
+                if is_module or isinstance(scope.parent(call), ast.Expr):
+                    return True
+    return False
 
 
 def use_doubt(read: ast.AST, facts: Facts) -> str | None:
@@ -73,6 +90,13 @@ def _asks_for_precision(statement: ast.stmt) -> bool:
     return not {"float", "double", "float32", "float64"}.isdisjoint(names)
 
 
+def exceeds_half(value: ast.expr) -> bool:
+    """Whether a float is written here that float16 would make zero or infinite."""
+    numbers = (syntax.number(part) for part in ast.walk(value))
+    sizes = (abs(number) for number in numbers if isinstance(number, float) and number)
+    return any(not _MIN_HALF <= size <= MAX_HALF for size in sizes)
+
+
 def is_table(value: ast.expr, facts: Facts, seen: set[ast.AST] | None = None) -> bool:
     """Whether floats are computed here, or a precision is asked for, that a cast would spoil."""
     seen = set() if seen is None else seen
@@ -81,6 +105,8 @@ def is_table(value: ast.expr, facts: Facts, seen: set[ast.AST] | None = None) ->
     operators = {type(part) for part in parts}
     is_range = not names.isdisjoint({"arange", "linspace"})
     if names & _TABLE_FUNCTIONS or ast.Pow in operators or (is_range and ast.Div in operators):
+        return True
+    if exceeds_half(value):
         return True
     for part in parts:
         if (

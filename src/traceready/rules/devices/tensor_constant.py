@@ -5,11 +5,12 @@ from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
+from traceready.rules.devices.buffers import MAX_HALF
 from traceready.rules.devices.hoisting import hoisted
 from traceready.rules.registry import Hit, rule
 from traceready.targets import EXPORT, FX, ONNX, TRACE
 
-_MAX_STACKED, _MAX_HALF = 9, 65504
+_MAX_STACKED = 9
 _FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy")
 _MESSAGE = "this tensor is captured as a constant without a name"
 
@@ -90,7 +91,7 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     if any(facts.called_name(outer) in ("int", "float", "item") for outer in around):
         return None  # Export reads the value of a constant, but not that of an operation.
     literals = filter(None, map(syntax.number, ast.walk(data)))
-    if (owner or "dtype" in options) and any(abs(number) > _MAX_HALF for number in literals):
+    if (owner or "dtype" in options) and any(abs(number) > MAX_HALF for number in literals):
         return None  # `full` raises where `tensor` overflows to infinity.
     if value.kind in NUMBERS:
         doubt = "the argument is always one number" if value.presumed else None

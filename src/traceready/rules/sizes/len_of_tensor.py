@@ -31,9 +31,18 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
         rank = _rank(measured, facts)
         message = "FX cannot take `len()` of a shape"
         return Hit(call, message, fix(Replace(call, rank)) if rank else None, {FX})
-    if not value.is_tensor:
+    is_sure = value.is_tensor and not value.presumed
+    if value.kind is Kind.UNKNOWN and value.traced is Traced.INPUT:
+        uses = _other_uses(measured, facts)
+        is_sure = any(_always_has_shape(use, facts) for use in uses)
+        is_listed = any(
+            isinstance(use, ast.Subscript | ast.For | ast.comprehension) for use in uses
+        )
+        if not is_sure and (is_listed or not uses or not facts.uses.is_only_a_size(call)):
+            return None
+    elif not value.is_tensor:
         return None
-    doubt = "the argument is always a tensor" if value.presumed else None
+    doubt = None if is_sure else "the argument is always a tensor"
     new = Replace(call, Code("x.shape[0]", x=measured))
     return Hit(
         call,
@@ -41,6 +50,23 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
         arithmetic.symbolic(call, facts, new, assuming=doubt),
         arithmetic.suffering(value.traced),
     )
+
+
+def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:
+    """What else is done with the value of a name that has one binding."""
+    bindings = facts.definitions.reaching(name) if isinstance(name, ast.Name) else []
+    if len(bindings) != 1 or not isinstance(bindings[0], ast.Name | ast.arg):
+        return []
+    reads = facts.definitions.readers(bindings[0])
+    if any(map(facts.uses.is_type_tested, reads)):
+        return []
+    return [use for read in reads if read is not name and (use := facts.parent(read))]
+
+
+def _always_has_shape(use: ast.AST, facts: Facts) -> bool:
+    """The `len` of any array is its first size."""
+    is_shape = isinstance(use, ast.Attribute) and use.attr == "shape"
+    return is_shape and facts.function.always_runs(use)
 
 
 def _rank(shape: ast.expr, facts: Facts) -> Code | None:
