@@ -29,6 +29,8 @@ class Memo:
             self._rests_on = min(self._rests_on, depth)
             return value
         if self.depth >= _MAX_DEPTH:
+            # The questions just above had too little room, and may do better when asked again.
+            self._rests_on = min(self._rests_on, _MAX_DEPTH // 2)
             return UNKNOWN
         depth, outer, count = self.depth, self._rests_on, len(self._unsettled)
         self._unsettled[key] = UNKNOWN, depth
