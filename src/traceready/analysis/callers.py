@@ -87,6 +87,14 @@ class Callers:
                 if named and self.inference.callee(call, scope) is function:
                     yield scope, call
 
+    def is_part_of_a_model(self, cls: Class) -> bool:
+        """Whether a method of some other class names this one, as a constructor does its layers."""
+        return any(
+            isinstance(scope, Function) and scope.cls and scope.cls is not cls
+            for user in self.names.users(cls.module, cls.name, cls.name)
+            for scope in user.scopes_with(cls.name, unless="class ")
+        )
+
     def _constructions(self, cls: Class) -> Iterator[Site]:
         for scope in cls.module.scopes_with(cls.name, unless="class "):
             for node in scope.index.reads.get(cls.name, ()):

@@ -187,6 +187,16 @@ class Function(Scope):
         ]
         return {parameter: default for parameter, default in pairs if default}
 
+    @cached_property
+    def flags(self) -> dict[str, bool]:
+        """The parameters whose default is True or False, and which declare no other type."""
+        return {
+            parameter.arg: default.value
+            for parameter, default in self.defaults.items()
+            if isinstance(default, ast.Constant) and isinstance(default.value, bool)
+            if not parameter.annotation or syntax.is_name(parameter.annotation, "bool")
+        }
+
     def always_runs(self, node: ast.AST) -> bool:
         """Whether each call of the function that returns has evaluated this expression."""
         statement = self.statement(node)

@@ -215,6 +215,14 @@ class Uses:
     def is_ever_written(self, node: ast.AST) -> bool:
         return any(self.is_written(end) for end in self.ends(node, self.carries_memory))
 
+    def is_condition(self, node: ast.AST) -> bool:
+        """Whether only the truth of this value is used, to choose an arm of a branch."""
+        parent = self.scope.parent(node)
+        is_negated = isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not)
+        if parent and (is_negated or isinstance(parent, ast.BoolOp)):
+            return self.is_condition(parent)
+        return isinstance(parent, ast.If | ast.IfExp) and node is parent.test
+
     def is_metadata(self, end: ast.AST) -> bool:
         """Whether this use asks a tensor for its shape, type or device."""
         parent = self.scope.parent(end)

@@ -1,7 +1,9 @@
 import ast
 
+from traceready.analysis import syntax
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import Kind
+from traceready.editing.edits import Fix, fix
 from traceready.rules.devices.lazy_cache import cached_name
 from traceready.rules.fx import conditions
 from traceready.rules.fx.conditional_pad import padding_in
@@ -42,7 +44,23 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
         return None  # A flag that is passed in.
     traced = max((facts.value(size).traced for size in sizes), default=None)
     breaks = arithmetic.suffering(traced) if traced else {FX}
-    return Hit(test, "a graph keeps only the arm that the example took", None, breaks)
+    change = None if isinstance(branch, ast.While) else _not_empty(test, facts)
+    return Hit(test, "a graph keeps only the arm that the example took", change, breaks)
+
+
+def _not_empty(test: ast.expr, facts: Facts) -> Fix | None:
+    """Where an arm only serves an empty argument, FX takes the other and records a check."""
+    first = test.values[0] if isinstance(test, ast.BoolOp) else test
+    match first:
+        case ast.Compare(count, [ast.Eq() | ast.NotEq() | ast.Gt() as op], [ast.Constant(0)]):
+            tensor = syntax.method_call(count, "numel", "nelement")
+            if not isinstance(tensor, ast.Name):
+                return None
+            if all(isinstance(b, ast.arg) for b in facts.definitions.reaching(tensor)):
+                message = f"this graph is not valid for an empty {tensor.id}"
+                edits = conditions.expecting(first, not isinstance(op, ast.Eq), message, facts)
+                return fix(*edits) if edits else None
+    return None
 
 
 def _is_size(node: ast.expr, facts: Facts) -> bool:

@@ -22,7 +22,7 @@ def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     parent = facts.parent(node)
     if isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.Not):
         test = parent
-    elif not _is_condition(node, facts):
+    elif not facts.uses.is_condition(node):
         return None
     if not facts.stores(node):
         return None
@@ -38,13 +38,6 @@ def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     doubt = None if certain else "it is never an empty container, False or 0"
     message = f"TorchScript cannot take `self.{node.attr}` as a condition"
     return Hit(test, message, fix(Replace(test, new), assuming=doubt))
-
-
-def _is_condition(node: ast.AST, facts: Facts) -> bool:
-    parent = facts.parent(node)
-    if isinstance(parent, ast.BoolOp):
-        return _is_condition(parent, facts)
-    return isinstance(parent, ast.If | ast.IfExp) and node is parent.test
 
 
 def _is_true_or_none(node: ast.expr | None, facts: Facts, depth: int = 0) -> bool:
