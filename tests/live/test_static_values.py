@@ -106,12 +106,13 @@ def test_a_traced_size_counts_as_an_int():
 
 
 @pytest.mark.torchscript
-def test_a_trace_leaves_out_a_last_none():
-    model, x = model_of("return x * 2, None"), torch.randn(2, 3)
+@pytest.mark.parametrize("nothing", [None, []])
+def test_a_trace_leaves_out_a_last_none(nothing):
+    model, x = model_of(f"return x * 2, {nothing}"), torch.randn(2, 3)
     ready = prepare(model, (x,))
     with pytest.warns(UserWarning, match="cannot return None"):
         (y,) = torch.jit.trace(ready, x)(x)
-    assert y.equal(x * 2) and ready(x)[1] is None
+    assert y.equal(x * 2) and ready(x)[1] == nothing
     assert verify(model, ready, (x,), targets="trace").ok
 
 

@@ -67,6 +67,16 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.parametrize("call", ["x.size(3)", "x.shape[2], x.shape[2]", "kernel_size=x.size(-1)"])
+def test_a_square_kernel_follows_the_input_and_keeps_its_result_on_other_maps(call):
+    source = TEMPLATE.format(setup="", body=f"        return F.avg_pool2d(x, {call})")
+    before, after = load(source).Model, load(rewrite(source).code).Model
+    squares = reference(before, [(torch.randn(2, 3, n, n),) for n in (4, 7)])
+    assert {verdict(squares, after, target) for target in QUICK_TARGETS} == {"ok"}
+    oblong = torch.randn(2, 3, 5, 4) if "2" not in call else torch.randn(2, 3, 4, 9)
+    assert torch.equal(after()(oblong), before()(oblong))
+
+
 @pytest.mark.parametrize(("rule", "level", "setup", "body"), EXAMPLES)
 def test_the_level_of_a_fix_and_that_it_does_no_harm(rule, level, setup, body):
     parts = {"setup": setup, "body": body}

@@ -139,12 +139,16 @@ def _modes(model: nn.Module) -> tuple[bool, ...]:
 
 
 def _without_last_nones(output: Any) -> Any:
-    """A trace cannot return None. Leaving it out at the end moves no other result."""
-    if type(output) not in (tuple, list) or all(part is None for part in output):
+    """A trace cannot return None or an empty list. At the end, leaving it out moves no result."""
+    if type(output) not in (tuple, list) or all(map(_is_nothing, output)):
         return output
     kept = output
-    while kept[-1] is None:
+    while _is_nothing(kept[-1]):
         kept = kept[:-1]
     if kept is not output:
-        warnings.warn("a trace cannot return None, so it returns fewer results", stacklevel=2)
+        warnings.warn("a trace cannot return None or [], so it returns fewer results", stacklevel=2)
     return kept
+
+
+def _is_nothing(value: Any) -> bool:
+    return value is None or (type(value) in (list, dict) and not value)

@@ -29,8 +29,12 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     if not plain or not _is_extent(kernel, pooled, facts):
         return Hit(call, message)
     is_pair = facts.value(kernel).kind in SEQUENCES
-    if name == "avg_pool2d" and is_pair and len(call.args) + len(call.keywords) == 2:
-        change = fix(Replace(call, Code("_avg_pool2d(x, kernel)", x=pooled, kernel=kernel)))
+    is_side = facts.value(kernel).is_int and facts.uses.is_pure(kernel)
+    stride = syntax.argument(call, 2, "stride")
+    tiles = not stride or (syntax.same(stride, kernel) and facts.uses.is_pure(stride))
+    if name == "avg_pool2d" and (is_pair or is_side) and tiles:
+        template = "_avg_pool2d(x, kernel)" if is_pair else "_avg_pool2d(x, [kernel, kernel])"
+        change = fix(Replace(call, Code(template, x=pooled, kernel=kernel)))
     else:
         new = Code(f"F.adaptive_{name}(x, 1)", x=pooled)
         assumption = "the kernel covers the whole map, and another order of summation is fine"
