@@ -144,3 +144,12 @@ def test_published_models_go_through_the_stock_tracers(name):
         targets.remove("onnx")  # The exporter fails on it.
     for target in sorted(targets):
         assert original.grade(ready, target).verdict == "ok", target
+
+
+def test_a_rehearsal_takes_a_size_for_an_int_as_the_trace_does():
+    body = "n = x.size(0)\nif not isinstance(n, int):\n    raise TypeError\n"
+    body += "label = '%d' % n\nreturn x * 2"
+    model, x, batch = model_of(body), torch.randn(2, 3), torch.randn(7, 3)
+    traced = torch.jit.trace(prepare(model, (x,)), x)
+    assert torch.equal(traced(batch), model(batch))
+    assert not {"isinstance", "len"} & type(model).forward.__globals__.keys()

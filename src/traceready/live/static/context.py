@@ -1,7 +1,7 @@
 """What the parts that help a tracer know about a prepared model."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -30,16 +30,28 @@ class Context:
 
     @contextmanager
     def builtins_replaced(self, model: nn.Module, new: Mapping[str, Any]) -> Iterator[None]:
-        """Hide builtins from the model's files for the time of a capture, as `fx.wrap` does."""
+        """Hide builtins from the model's files for the time of a capture, as `fx.wrap` does.
+
+        A file's own name stays. That of an outer capture gives way to its rehearsal.
+        """
         functions = [f for f in self.patches.reached(roots(model)) if isinstance(f, FunctionType)]
-        added = []
-        for function in functions:
-            if is_user_file(function.__code__.co_filename):
-                for name in new.keys() - function.__globals__.keys():
-                    function.__globals__[name] = new[name]
-                    added.append((function.__globals__, name))
-        try:
+        homes = {
+            id(f.__globals__): f.__globals__
+            for f in functions
+            if is_user_file(f.__code__.co_filename)
+        }
+        with ExitStack() as stack:
+            for namespace in homes.values():
+                for name, stand_in in new.items():
+                    if name not in namespace:
+                        stack.callback(namespace.pop, name)
+                    elif _is_stand_in(namespace[name]):
+                        stack.callback(namespace.update, {name: namespace[name]})
+                    else:
+                        continue
+                    namespace[name] = stand_in
             yield
-        finally:
-            for namespace, name in added:
-                del namespace[name]
+
+
+def _is_stand_in(value: object) -> bool:
+    return str(getattr(value, "__module__", "")).startswith(f"{__package__}.")
