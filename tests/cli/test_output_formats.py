@@ -103,3 +103,12 @@ def test_a_long_run_shows_a_bar_on_a_terminal_only(work):
     assert "25%" in shown
     assert "[0, 1, 2, 3]" in shown
     assert work.python("-c", program) == (0, "[0, 1, 2, 3]\n", "")
+
+
+def test_a_fault_of_placement_is_not_called_a_failed_capture(work):
+    work.write(
+        "net.py",
+        "import torch\nclass Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n        return x.sum(1) + torch.tensor([1.0, 2.0])\n",
+    )
+    assert "onnx can fail after a move to another device" in work.run("check").out

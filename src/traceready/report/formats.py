@@ -6,6 +6,7 @@ from dataclasses import asdict
 from traceready.batch import Excerpt, location
 from traceready.findings import Finding
 from traceready.report.terminal import Printer, printable, width
+from traceready.rules import all_rules
 
 _MAX_LINES = 3
 _MAX_COLUMNS = 160
@@ -103,6 +104,8 @@ def _notes(finding: Finding) -> Iterator[str]:
     loud = [target for target in finding.targets if target not in silent]
     harms = [f"{listed(silent)} {'are' if silent[1:] else 'is'} silently wrong"] if silent else []
     harms += [f"{listed(loud)} {'fail' if loud[1:] else 'fails'}"] if loud else []
+    if loud and all_rules()[finding.rule].on_move:
+        harms[-1] = f"{listed(loud)} can fail after a move to another device"
     yield "; ".join(harms)
     if finding.fix == "safe":
         yield "fix (safe): `traceready fix` applies it"

@@ -47,6 +47,7 @@ class Rule:
     names: frozenset[str]
     where: Where
     always: bool
+    on_move: bool = False
 
     @property
     def summary(self) -> str:
@@ -70,18 +71,21 @@ def rule(
     names: Collection[str] = (),
     where: Where = Where.FORWARD,
     always: bool = False,
+    on_move: bool = False,
 ) -> Callable[[C], C]:
     """Register a check for each node of the types `on`; `ast.FunctionDef` is the function itself.
 
     `breaks` lists the targets that fail, and `silent` those that give wrong values instead.
     With `names`, only the calls and attributes that end in one of them are checked.
     A rule that is `always` on runs whichever targets are chosen.
+    With `on_move`, the harm shows after a move to another device, rather than in the capture.
     """
 
     def register(check: C) -> C:
         kinds = on if isinstance(on, tuple) else (on,)
         sets = frozenset({*breaks, *silent}), frozenset(silent)
-        _RULES[name] = Rule(name, check, kinds, *sets, remedy, frozenset(names), where, always)
+        named = frozenset(names)
+        _RULES[name] = Rule(name, check, kinds, *sets, remedy, named, where, always, on_move)
         return check
 
     return register

@@ -15,6 +15,7 @@ from traceready.targets import EXPORT, FX, ONNX, TRACE
     names=torch_words.FACTORIES | {"stack"},
     breaks={FX, TRACE, EXPORT, ONNX},
     remedy="pass `device=x.device`, where `x` is the tensor that it is used with",
+    on_move=True,
 )
 def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
     """A factory with no device builds on the CPU, wherever the model is."""

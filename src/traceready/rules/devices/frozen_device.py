@@ -13,6 +13,7 @@ from traceready.targets import TRACE
     names={"zeros", "ones", "empty", "full"},
     breaks={TRACE},
     remedy="use `x.new_zeros(size, dtype=...)` and its kind",
+    on_move=True,
 )
 def frozen_device(call: ast.Call, facts: Facts) -> Hit | None:
     """A trace writes `device=x.device` down as the example's device."""

@@ -15,6 +15,7 @@ from traceready.targets import ALL_TARGETS
     on=ast.Name,
     breaks=ALL_TARGETS,
     remedy="keep it on the module, as a non-persistent buffer",
+    on_move=True,
 )
 def global_tensor(name: ast.Name, facts: Facts) -> Hit | None:
     """A module-level tensor stays on the CPU, and is captured as a constant without a name."""

@@ -24,6 +24,7 @@ _MAY_GIVE_ITSELF = torch_words.words(
     remedy="register it with `self.register_buffer(name, value, persistent=False)`",
     where=Where.CONSTRUCTOR,
     always=True,
+    on_move=True,
 )
 def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit | None:
     """A plain tensor attribute stays on the CPU, and is captured as a constant without a name."""

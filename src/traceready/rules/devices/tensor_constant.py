@@ -22,6 +22,7 @@ _MESSAGE = "this tensor is captured as a constant without a name"
     breaks={FX, TRACE, EXPORT, ONNX},
     remedy="build it once, as a non-persistent buffer of the module",
     always=True,
+    on_move=True,
 )
 def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     """A tensor that `forward` builds from Python data is captured as a constant without a name."""
