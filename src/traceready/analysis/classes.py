@@ -34,6 +34,7 @@ class Classes:
     def __init__(self, names: Names) -> None:
         self.names = names
         self._lineages: dict[Class, list[Class | str]] = {}
+        self._ancestries: dict[Class, list[Class]] = {}
         self._stores: dict[Class, dict[str, list[Store]]] = {}
         self._subclasses: dict[Class, list[Class]] = {}
         self._heirs: dict[Module, dict[Class, list[Class]]] = {}
@@ -54,7 +55,9 @@ class Classes:
 
     def ancestry(self, cls: Class) -> list[Class]:
         """The part of the lineage whose source can be read."""
-        return [base for base in self.lineage(cls) if isinstance(base, Class)]
+        if cls not in self._ancestries:
+            self._ancestries[cls] = [base for base in self.lineage(cls) if isinstance(base, Class)]
+        return self._ancestries[cls]
 
     def foreign_bases(self, cls: Class) -> list[str]:
         return [base for base in self.lineage(cls) if isinstance(base, str)]
@@ -76,8 +79,10 @@ class Classes:
         return bool(forward and forward.self_name and unknown)
 
     def method(self, cls: Class, name: str, *, inherited: bool = False) -> Function | None:
-        bases = self.ancestry(cls)[inherited:]
-        return next((base.methods[name] for base in bases if name in base.methods), None)
+        for base in self.ancestry(cls)[inherited:]:
+            if name in base.methods:
+                return base.methods[name]
+        return None
 
     def subclasses(self, cls: Class) -> list[Class]:
         """Every class of the project that inherits from this one."""

@@ -157,7 +157,7 @@ class Definitions:
 def _always_binds(statement: ast.stmt, name: str) -> bool:
     match statement:
         case ast.Assign(targets=targets):
-            return any(
+            return syntax.is_name(targets[0], name) or any(
                 syntax.is_name(node, name) and isinstance(node.ctx, ast.Store)
                 for target in targets
                 for node in ast.walk(target)

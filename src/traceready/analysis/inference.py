@@ -61,6 +61,8 @@ class Inference:
                 return operators.subscript(node, of(node.value), of(node.slice))
             case ast.UnaryOp():
                 return operators.unary(node.op, of(node.operand))
+            case ast.Compare() if operators.is_plain_test(node):
+                return Value(Kind.BOOL)
             case ast.Compare():
                 return operators.comparison(node, [of(node.left), *map(of, node.comparators)])
             case ast.BoolOp():
@@ -102,6 +104,8 @@ class Inference:
         return Value(Kind.FLOAT, natural=True) if found in ("math.pi", "numpy.pi") else UNKNOWN
 
     def _attribute(self, node: ast.Attribute, scope: Scope) -> Value:
+        if cls := _class_of_self(node, scope):
+            return self.variables.attribute(cls, node.attr)
         if found := self.names.resolve(node, scope):
             return self.global_(found)
         owner = self.value(node.value, scope)
@@ -137,9 +141,12 @@ class Inference:
 
     def callee(self, call: ast.Call, scope: Scope) -> Function | None:
         """The project's function that a call runs: a function, a method or a `forward`."""
-        if isinstance(found := self.names.resolve(call.func, scope), Function):
+        if own := _class_of_self(call.func, scope):
+            if method := self.classes.method(own, syntax.last_name(call.func)):
+                return method
+        elif isinstance(found := self.names.resolve(call.func, scope), Function):
             return found
-        if isinstance(call.func, ast.Attribute):
+        elif isinstance(call.func, ast.Attribute):
             owner = call.func.value
             if isinstance(owner, ast.Call) and syntax.is_name(owner.func, "super"):
                 cls = scope.cls if isinstance(scope, Function) else None
@@ -186,3 +193,8 @@ class Inference:
             return UNKNOWN
         returns = function.index.of(ast.Return)
         return join(self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns)
+
+
+def _class_of_self(node: ast.expr, scope: Scope) -> Class | None:
+    """For `self.name`, which is most attributes, and needs no search for what `self` is."""
+    return scope.instance_class if type(scope) is Function and scope.own_attribute(node) else None

@@ -169,16 +169,7 @@ class Names:
 
     def references(self, target: Function, module: Module) -> Iterator[tuple[Scope, ast.expr]]:
         """Where one file names a module-level function."""
-        words = {target.name}
-        if f"{target.name} as " in module.source.text:
-            words |= {
-                alias.asname
-                for statements in module.globals.values()
-                if isinstance(statement := statements[0], ast.ImportFrom)
-                for alias in statement.names
-                if alias.name == target.name and alias.asname
-            }
-        for word in sorted(words):
+        for word in sorted({target.name, *module.renamed.get(target.name, ())}):
             for scope in module.scopes_with(word, unless="def "):
                 dotted = (a for a in scope.index.of(ast.Attribute) if a.attr == word)
                 for node in (*scope.index.reads.get(word, ()), *dotted):

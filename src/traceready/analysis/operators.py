@@ -98,9 +98,14 @@ def truth(*values: Value) -> Value:
     return result._replace(contents=result.contents or any(value.is_tensor for value in values))
 
 
+def is_plain_test(node: ast.Compare) -> bool:
+    """Whether Python decides this itself, whatever the sides are: `a is b`, or `a == "text"`."""
+    if len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+        return syntax.string(node.comparators[0]) is not None
+    return all(isinstance(operator, ast.Is | ast.IsNot) for operator in node.ops)
+
+
 def comparison(node: ast.Compare, sides: list[Value]) -> Value:
-    if all(isinstance(operator, ast.Is | ast.IsNot) for operator in node.ops):
-        return Value(Kind.BOOL)
     if any(isinstance(operator, ast.In | ast.NotIn) for operator in node.ops):
         return derived(Kind.BOOL, *(sides if sides[0].kind in NUMBERS else sides[:1]))
     if any(side.is_tensor for side in sides):

@@ -27,7 +27,7 @@ _WORD = re.compile(r"\w+|\*")
 _RECENT = 8
 _KEPT_CHARACTERS = 10_000_000
 _KEPT_ANSWERS = 100_000
-_PARSED_CHARACTERS = 1_200_000  # Syntax trees take about 50 bytes for each character.
+_PARSED_CHARACTERS = 1_600_000  # Syntax trees take about 50 bytes for each character.
 
 _Imports = dict[str, list[tuple[Path, str]]]
 """For each imported word, the files that import it, each with the module that it names."""

@@ -65,13 +65,15 @@ class Reach:
         """What a function leads to in `module`, when `self` is an `instance`."""
         yield from ((inner, instance) for inner in function.inner)
         defined = module.function_names
+        for name in function.own_attributes if instance else ():
+            assert instance
+            if method := self.classes.method(instance, name):
+                yield method, instance
+            elif function.module is module:
+                yield from self._stored_functions(instance, name)
         for node in function.index.of(ast.Attribute):
-            if instance and function.own_attribute(node):
-                if method := self.classes.method(instance, node.attr):
-                    yield method, instance
-                elif function.module is module:
-                    yield from self._stored_functions(instance, node.attr)
-            elif node.attr in defined or node.attr == "forward":
+            is_named = node.attr in defined or node.attr == "forward"
+            if is_named and not (instance and function.own_attribute(node)):
                 call = function.parent(node)
                 if isinstance(call, ast.Call) and (callee := self.inference.callee(call, function)):
                     inherited = instance and callee.cls in self.classes.lineage(instance)

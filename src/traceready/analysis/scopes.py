@@ -19,7 +19,17 @@ from traceready.source import Text, parse
 N = TypeVar("N", bound=ast.AST)
 
 _NOT_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment", "conversion"}
-_NOT_NODES |= {"is_async", "simple", "level", "module", "name", "asname", "kwd_attrs", "rest"}
+_NOT_NODES |= {
+    "is_async",
+    "simple",
+    "level",
+    "module",
+    "name",
+    "asname",
+    "kwd_attrs",
+    "rest",
+    "str",
+}
 _CHILDREN: dict[type, tuple[str, ...]] = {
     ast.Constant: (),
     ast.MatchSingleton: (),
@@ -43,8 +53,9 @@ class Index:
         for node in queue:
             kind = type(node)
             nodes[kind].append(node)
-            fields = _CHILDREN.get(kind)
-            if fields is None:
+            try:
+                fields = _CHILDREN[kind]
+            except KeyError:
                 fields = _CHILDREN[kind] = tuple(f for f in node._fields if f not in _NOT_NODES)
             for field in fields:
                 value = getattr(node, field)
@@ -53,7 +64,7 @@ class Index:
                         if child is not None:
                             parents[child] = node
                             queue.append(child)
-                elif isinstance(value, ast.AST):
+                elif value is not None:
                     parents[value] = node
                     queue.append(value)
 
@@ -206,6 +217,21 @@ class Function(Scope):
             and all(leave.lineno >= statement.lineno for leave in self.index.of(ast.Return))
         )
 
+    @cached_property
+    def own_attributes(self) -> dict[str, list[ast.Attribute]]:
+        """Each `self.name`, by its name."""
+        found: dict[str, list[ast.Attribute]] = {}
+        for node in self.index.of(ast.Attribute):
+            if type(node.value) is ast.Name and node.value.id == self.self_name:
+                found.setdefault(node.attr, []).append(node)
+        return found
+
+    @cached_property
+    def instance_class(self) -> Class | None:
+        """The class of `self`, in a method that never gives that name another meaning."""
+        is_plain = self.self_name and len(self.index.bindings.get(self.self_name, ())) == 1
+        return self.cls if is_plain else None
+
     def own_attribute(self, node: ast.AST | None) -> str | None:
         """`name` for `self.name`."""
         if type(node) is ast.Attribute and getattr(node.value, "id", "") == self.self_name:
@@ -295,6 +321,15 @@ class Module:
             if isinstance(statement, ast.Assign)
             or any(alias.asname == name for alias in getattr(statement, "names", ()))
         }
+
+    @cached_property
+    def renamed(self) -> dict[str, set[str]]:
+        """For each `name` in `from ... import name as other`, those other names."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for statement, *_ in self.globals.values():
+            for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+                found[alias.name].update(filter(None, [alias.asname]))
+        return dict(found)
 
     @cached_property
     def fx_leaves(self) -> set[str]:

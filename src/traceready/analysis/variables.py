@@ -243,7 +243,7 @@ class Variables:
         """Where the class's own methods mention `self.name`."""
         source = cls.module.source
         return [
-            (method, [a for a in method.index.of(ast.Attribute) if method.own_attribute(a) == name])
+            (method, method.own_attributes.get(name, []))
             for method in cls.methods.values()
             if f".{name}" in source.of(method.node)
         ]

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from traceready.batch import pool
-from traceready.batch.tasks import Result, Task
+from traceready.batch.tasks import Drafts, Result, Task
 from traceready.files import storage
-from traceready.source import SourceError
+from traceready.source import SourceError, collector_paused
 
 Progress = Callable[[Iterable[Result], int], Iterable[Result]]
 """Passes results through, given how many will come."""
@@ -25,6 +25,7 @@ def check_files(
     return list(progress(pool.results(tasks, {}, fixing=False, jobs=jobs), len(tasks)))
 
 
+@collector_paused()
 def fix_files(
     tasks: Sequence[Task], *, jobs: int | None = None, progress: Progress = _quietly
 ) -> list[Result]:
@@ -44,10 +45,11 @@ def fix_files(
             done[path] = _merged(done.get(path), result)
             if done[path].new != drafts.get(path):
                 changed.add(path)
+        project = Drafts({path: done[path].new or b"" for path in changed})
         tasks = [
             Task(one.file, given[path] if one.new is None else one.new)
             for path, one in done.items()
-            if not changed.isdisjoint(one.consulted)
+            if one.is_outdated(changed, project)
         ]
         if not tasks:
             break

@@ -1,6 +1,6 @@
 """The work on one file. It writes nothing, so it can run in any process and in any order."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from traceready.findings import Finding
 from traceready.source import SourceError, decode, normalised
 
 T = TypeVar("T")
+Question = tuple[Callable[[str, str], object], Path, str]
 
 
 class Excerpt(NamedTuple):
@@ -38,7 +39,16 @@ class Result:
     found: list[Excerpt] = field(default_factory=list)
     """What `old` has to report."""
     consulted: frozenset[Path] = frozenset()
-    """The files that the fixes and the findings depend on."""
+    """The other files that the fixes and the findings depend on as a whole."""
+    answers: Mapping[Question, object] = field(default_factory=dict)
+    """What they depend on in further files."""
+
+    def is_outdated(self, changed: Set[Path], project: Project) -> bool:
+        """Whether it may differ, now that these files of `project` have changed."""
+        return not changed.isdisjoint(self.consulted) or any(
+            path in changed and project.ask(question, path, name) != answer
+            for (question, path, name), answer in self.answers.items()
+        )
 
 
 class Task(NamedTuple):
@@ -55,6 +65,8 @@ class Drafts(Project):
         self._drafts = drafts
         self._decoded: dict[Path, str] = {}
         self.consulted: set[Path] = set()
+        self.answers: dict[Question, object] | None = None
+        """None where they are not needed."""
 
     def text(self, path: Path) -> str:
         self.consulted.add(path)
@@ -65,8 +77,12 @@ class Drafts(Project):
         return self._decoded[path]
 
     def ask(self, question: Callable[[str, str], T], path: Path, name: str) -> T:
-        self.consulted.add(path)
-        return super().ask(question, path, name)
+        if self.answers is None:
+            return super().ask(question, path, name)
+        consulted, self.consulted = self.consulted, set()
+        answer = self.answers[question, path, name] = super().ask(question, path, name)
+        self.consulted = consulted
+        return answer
 
     def module(self, path: Path) -> Module | None:
         self.consulted.add(path)
@@ -75,7 +91,7 @@ class Drafts(Project):
 
 def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
     file, content = task.file, None
-    project.consulted = set()
+    project.consulted, project.answers = set(), {} if fixing else None
     try:
         data = storage.read(file.path) if task.data is None else task.data
         storage.refuse_if_over(len(data), storage.size_limit(file.path.name))
@@ -110,13 +126,14 @@ def _fixed(file: File, data: bytes, content: Document, project: Drafts) -> Resul
     rewrite = fix_text(
         content.text, file.selection, path=file.path, label=file.label, project=project
     ).rewrite
-    found, consulted = _excerpts(rewrite.findings, content), frozenset(project.consulted)
+    found, answers = _excerpts(rewrite.findings, content), project.answers or {}
+    consulted = frozenset(project.consulted - {file.path})  # The last round saw its new text.
     if rewrite.code == content.text:
-        return Result(file, found, consulted=consulted)
+        return Result(file, found, consulted=consulted, answers=answers)
     new = content.encode(rewrite.code)
     left = _excerpts(rewrite.remaining, document(new, file.path.name))
     fixed = [_placed(finding, content) for finding in rewrite.fixed]
-    return Result(file, left, None, fixed, data, new, found, consulted)
+    return Result(file, left, None, fixed, data, new, found, consulted, answers)
 
 
 def _excerpts(findings: list[Finding], content: Document) -> list[Excerpt]:
