@@ -1,4 +1,7 @@
-"""Edits, described as data, so that `check` never imports libcst."""
+"""Edits, described as data, so that `check` never imports libcst.
+
+Each method that `dataclass` writes delays the start of `check`, so they get only `__init__`.
+"""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field
 from traceready.analysis import syntax
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Quoted:
     """A string literal, written in the file's own quotes."""
 
@@ -31,7 +34,7 @@ class Code:
 Hole = ast.expr | ast.stmt | Code | Quoted | str | int | float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Replace:
     """Replace an expression or a statement. A statement can become several."""
 
@@ -39,7 +42,7 @@ class Replace:
     new: Code | ast.expr | Sequence[Code | ast.stmt]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Insert:
     """Put statements next to another."""
 
@@ -48,7 +51,7 @@ class Insert:
     after: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ChangeCall:
     """Change parts of a call, and keep the layout and the comments of the rest."""
 
@@ -60,7 +63,7 @@ class ChangeCall:
     drop: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Annotate:
     """Give a parameter, or the target of an assignment, a type."""
 
@@ -68,7 +71,7 @@ class Annotate:
     annotation: Code
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AddParameter:
     after: ast.arg | ast.expr
     """The last parameter, or its default."""
@@ -77,13 +80,13 @@ class AddParameter:
     default: Code
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Decorate:
     node: syntax.Def
     decorators: Sequence[Code]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Define:
     """Add a function at the top level, above the definition that holds `user`."""
 
@@ -91,7 +94,7 @@ class Define:
     code: Code
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Nest:
     """Move a whole block under a new `if`."""
 
@@ -100,7 +103,7 @@ class Nest:
     otherwise: Code | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Rename:
     node: syntax.Def
     name: str
@@ -109,7 +112,7 @@ class Rename:
 Edit = Replace | Insert | ChangeCall | Annotate | AddParameter | Decorate | Define | Nest | Rename
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Fix:
     """Edits that are applied together or not at all."""
 

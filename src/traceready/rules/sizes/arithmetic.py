@@ -1,7 +1,6 @@
 """What the rules about sizes share: exact int arithmetic, and where a traced size cannot go."""
 
 import ast
-from fractions import Fraction
 from typing import NamedTuple
 
 from traceready.analysis import syntax
@@ -41,11 +40,11 @@ def ratio(node: ast.expr, facts: Facts) -> Ratio | None:
     if inner := facts.cast_of(node, *_FLOAT_CASTS):
         return ratio(inner, facts)
     if isinstance(literal := syntax.number(node), float):
-        exact = Fraction(literal) if 0 < literal < 2**24 else None
-        if not exact or exact.denominator > 64:
+        if literal <= 0 or not _is_short(literal):
             return None
-        above: list[Hole] = [exact.numerator] * (exact.numerator != 1)
-        return Ratio(above, [exact.denominator] if exact.denominator != 1 else [], True)
+        numerator, denominator = literal.as_integer_ratio()
+        above: list[Hole] = [numerator] * (numerator != 1)
+        return Ratio(above, [denominator] if denominator != 1 else [], True)
     value = facts.value(node)
     if value.is_int:
         return Ratio([node], [], True) if value.natural else None
@@ -59,6 +58,11 @@ def ratio(node: ast.expr, facts: Facts) -> Ratio | None:
         return Ratio(left.above + right.above, left.below + right.below, all(exact_sides))
     once = left.rounds_once and exact_sides[1]
     return Ratio(left.above + right.below, left.below + right.above, once)
+
+
+def _is_short(literal: float) -> bool:
+    """Whether this has so few binary digits that a product with a size is exact."""
+    return abs(literal) < 2**24 and literal.as_integer_ratio()[1] <= 64
 
 
 def _is_exact(part: Ratio) -> bool:
@@ -89,7 +93,7 @@ def is_plain_quotient(node: ast.expr, facts: Facts) -> bool:
         return is_plain_quotient(inner, facts)
     literal, kind = syntax.number(node), facts.value(node).kind
     if literal is not None:
-        return Fraction(literal).denominator <= 64 if abs(literal) < 2**24 else False
+        return _is_short(literal)
     if isinstance(node, ast.Call) and facts.called_name(node) in ("_size_sqrt", "_size_float"):
         return is_plain_quotient(node.args[0], facts)
     if kind is Kind.INT or not isinstance(node, ast.BinOp):
