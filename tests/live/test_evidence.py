@@ -111,7 +111,8 @@ def test_prepare_does_what_fix_does_on_a_page(page):
     build = load(page.before).Model
     original, fixed = reference(build, page.inputs), page.verdicts("After")
     ready = prepare(original.restored(build), page.inputs[0])
-    assert page.rule in rules_in(ready), changes(ready)
+    is_needed = "`prepare` needs no edit" not in page.text
+    assert (page.rule in rules_in(ready)) == is_needed, changes(ready)
     assert original.grade(ready, "eager").verdict == "ok"
     for target in QUICK_TARGETS:
         assert RANK[original.grade(ready, target).verdict] >= RANK[fixed[target]], target
