@@ -1,0 +1,34 @@
+"""The `traceready` logger, which tells of the errors that traceready goes on after."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+logger = logging.getLogger("traceready")
+
+
+def swallowed(activity: str, error: BaseException) -> None:
+    """Log at DEBUG level that `activity`, such as "copying an input", raised `error`."""
+    # Models run under `logging.disable`, which would silence `logger.debug` too.
+    if logger.getEffectiveLevel() <= logging.DEBUG:
+        caller = sys._getframe(1)
+        details = activity, type(error).__name__, str(error).strip().partition("\n")[0]
+        place = caller.f_code.co_filename, caller.f_lineno
+        text = "went on after an error in %s: %s: %s"
+        logger.handle(logger.makeRecord(logger.name, logging.DEBUG, *place, text, details, None))
+
+
+@contextmanager
+def swallowing(activity: str) -> Iterator[None]:
+    """Like `suppress(Exception)`, but log the error."""
+    try:
+        yield
+    except Exception as error:
+        swallowed(activity, error)
+
+
+def show_log() -> None:
+    """Print the log on standard error, as `--verbose` asks."""
+    logging.basicConfig(format="%(name)s: %(message)s")
+    logger.setLevel(logging.DEBUG)
