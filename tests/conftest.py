@@ -1,46 +1,20 @@
-"""What all the tests share: published models, fixed once, and skips for a newer torch."""
+"""What all the tests share: published models, fixed once, and the `torchscript` marker."""
 
 import importlib
 import importlib.util
-import re
 import shutil
 import subprocess
 import sys
-import traceback
 from pathlib import Path
 
 import pytest
-import torch
 
-_LACK = re.compile(r"torch\.jit' has no attribute '\w+'|has no torch\.jit\.\w+")
-_SOURCE = Path(importlib.util.find_spec("traceready").origin).parent
-_HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """A test that calls a part of TorchScript which this torch has removed is skipped.
-
-    Where traceready itself makes that call, the test fails.
-    """
-    try:
-        return (yield)
-    except Exception as error:
-        origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-        is_ours = isinstance(error, AttributeError) and origin.is_relative_to(_SOURCE)
-        if not _HAS_TORCHSCRIPT and not is_ours and (lack := _LACK.search(str(error))):
-            pytest.skip(f"torch {torch.__version__}: {lack[0]}")
-        raise
+from traceready.runtime import unavailable
 
 
 def pytest_runtest_setup(item):
-    """timm 0.4.12 and spandrel call `torch.jit.script` when they are imported."""
-    values = getattr(getattr(item, "callspec", None), "params", {}).values()
-    is_other_target = any(v in ("fx", "export", "onnx") for v in values if isinstance(v, str))
-    is_marked = item.get_closest_marker("torchscript") and not is_other_target
-    is_published = {"swin_modules", "swinir_modules"} & {*item.fixturenames}
-    if not _HAS_TORCHSCRIPT and (is_marked or is_published):
-        pytest.skip(f"torch {torch.__version__} has no torch.jit.trace or torch.jit.script")
+    if item.get_closest_marker("torchscript") and (reason := unavailable("trace")):
+        pytest.skip(f"it needs TorchScript: {reason}")
 
 
 def _fixed_copy(package, folder, *parts):

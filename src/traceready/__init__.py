@@ -3,14 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from traceready import stored  # noqa: F401  It makes the old names of modules importable.
 from traceready.errors import TracereadyError
 
 if TYPE_CHECKING:
-    from traceready.api import capture
     from traceready.engine import rewrite
     from traceready.inspection import inspect
-    from traceready.live import changes, prepare
+    from traceready.preparation import changes, prepare
     from traceready.verification import VerificationError, verify
+    from traceready.workflows.capturing import capture
 
 __all__ = [
     "TracereadyError",
@@ -28,10 +29,10 @@ _HOMES = {
     "rewrite": "engine",
     "verify": "verification",
     "VerificationError": "verification",
-    "capture": "api",
+    "capture": "workflows.capturing",
     "inspect": "inspection",
-    "prepare": "live",
-    "changes": "live",
+    "prepare": "preparation",
+    "changes": "preparation",
 }
 
 

@@ -30,5 +30,7 @@ def swallowing(activity: str) -> Iterator[None]:
 
 def show_log() -> None:
     """Print the log on standard error, as `--verbose` asks."""
-    logging.basicConfig(format="%(name)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+    logger.handlers[:], logger.propagate = [handler], False
     logger.setLevel(logging.DEBUG)

@@ -6,8 +6,8 @@ from torch import fx, nn
 from torch.export.graph_signature import InputKind
 from torch.fx.passes.infra.pass_manager import PassManager
 
-from traceready.graph import Call, capture
 from traceready.passes import FoldSizes, LiftState, NameConstants, PassError, Pipeline, lift_state
+from traceready.runtime import Call, capture_graph
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def seed():
 
 
 def traced(model, *args):
-    return capture(model, "fx", Call.of(model, args)).program
+    return capture_graph(model, "fx", Call.of(model, args)).program
 
 
 def targets(graph):
@@ -66,7 +66,7 @@ def test_constants_of_an_exported_program(tmp_path):
 
 @pytest.mark.parametrize("target", ["fx", "export"])
 def test_strict_mode_points_at_each_constant(target):
-    graph = capture(Constants(), target, Call.of(Constants(), torch.randn(2, 3))).program
+    graph = capture_graph(Constants(), target, Call.of(Constants(), torch.randn(2, 3))).program
     with pytest.raises(PassError) as caught:
         NameConstants(strict=True)(graph)
     lines = str(caught.value).splitlines()[1:]
@@ -89,7 +89,7 @@ class Windows(nn.Module):
 @pytest.mark.parametrize("target", ["fx", "export"])
 def test_fixed_axes_fold_behind_guards_and_the_batch_stays_free(target):
     model, x = Windows(), torch.randn(2, 14, 14, 5)
-    graph = capture(model, target, Call.of(model, x), {"x": [0, 1, 2]}).program
+    graph = capture_graph(model, target, Call.of(model, x), {"x": [0, 1, 2]}).program
     folded = FoldSizes((x,), fixed={"x": (1, 2, 3)})(graph).graph_module
     assert not {operator.floordiv, operator.mod} & set(targets(folded))
     for batch in (1, 3):
@@ -204,7 +204,7 @@ def test_lifting_an_exported_program_drops_the_counter():
 def test_the_pipeline_runs_every_fx_pass(target, training):
     model = nn.Sequential(Constants(), nn.BatchNorm1d(3), nn.Dropout()).train(training)
     x = torch.randn(4, 3)
-    graph = capture(model, target, Call.of(model, x), {"input": [0]}).program
+    graph = capture_graph(model, target, Call.of(model, x), {"input": [0]}).program
     passes = [NameConstants(), FoldSizes((x,)), LiftState()]
     result = Pipeline(passes, (x,))(graph)
     assert {"0.centre", "0.fc.weight"} <= result.graph_module.meta["lifted_state"].keys()

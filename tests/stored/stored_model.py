@@ -37,3 +37,10 @@ class Shrinks(nn.Sequential):
 
     def __init__(self):
         super().__init__(nn.Conv2d(1, 2, 4), nn.BatchNorm2d(2))
+
+
+class Branches(nn.Module):
+    """A trace of it has a guard on a size."""
+
+    def forward(self, x):
+        return x[:, :4] if x.shape[1] > 4 else x * 2

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from traceready import prepare, verify
-from traceready.graph import Call, capture
+from traceready.runtime import Call, capture_graph
 from traceready.verification import derive_inputs
 
 
@@ -42,7 +42,7 @@ def test_derived_inputs_fit_the_lengths_and_the_weights():
 
 @pytest.mark.parametrize("shape", [(4, 3, 2), (6, 2, 2)])
 def test_a_trace_refuses_lengths_that_no_longer_fit(shape):
-    graph = capture(Packed(), "trace", packed_example())
+    graph = capture_graph(Packed(), "trace", packed_example())
     with pytest.raises(RuntimeError, match=r"the lengths \[6, 6, 6\] do not fit"):
         graph(torch.randn(shape), torch.tensor([2] * shape[1]))
 

@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 from traceready import verify
-from traceready.graph import copy_model
+from traceready.runtime import copy_model
 
 TORCHVISION = {
     **dict.fromkeys(

@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import re
+import sys
 from dataclasses import dataclass
 
 import numpy
@@ -14,7 +15,7 @@ from torch import fx, nn
 from torch.export import Dim
 
 from traceready import TracereadyError, verify
-from traceready.graph import Call, capture
+from traceready.runtime import Call, capture_graph
 from traceready.targets import ALL_TARGETS
 from traceready.verification import VerificationError, compare, derive_inputs
 
@@ -138,7 +139,7 @@ def test_own_inputs_find_what_derived_ones_cannot():
 @pytest.mark.parametrize("target", ALL_TARGETS)
 def test_a_graph_that_is_captured_already(target):
     model, x = convnet().eval(), torch.randn(2, 3, 8, 8)
-    graph = capture(model, target, Call.of(model, x), {"input": [0, 2, 3]}).program
+    graph = capture_graph(model, target, Call.of(model, x), {"input": [0, 2, 3]}).program
     assert verify(model, graph, (x,)).verdicts == {target: "ok"}
     assert verify(model, graph, (x,), weights="own").ok  # The first run perturbed only a copy.
     model[0].weight.data[0] *= -1
@@ -225,7 +226,7 @@ def test_a_model_that_is_not_deterministic_is_inconclusive():
 
 
 def test_a_skipped_target_never_counts_as_passed(monkeypatch):
-    monkeypatch.setattr("traceready.graph.capturing.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     model, x = nn.Linear(4, 4), torch.randn(2, 4)
     report = verify(model, (x,))
     assert report["onnx"].verdict == "skipped"

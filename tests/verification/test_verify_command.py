@@ -8,7 +8,7 @@ import torch
 
 from traceready import TracereadyError
 from traceready.cli import main
-from traceready.cli.model import load_example, load_model, load_pair
+from traceready.workflows.models import load_example, load_model, load_pair
 
 NET = """
 import torch

@@ -34,6 +34,9 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         if name in arguments[:1]:  # Only the chosen command is imported.
             module = import_module(f"traceready.cli.{name}")
             module.configure(command)
+            command.add_argument(
+                "--verbose", action="store_true", help="show the errors that were passed over"
+            )
             command.set_defaults(run=module.run)
     return parser
 
@@ -47,6 +50,8 @@ def _run(arguments: Sequence[str]) -> int:
     if not options.command:
         parser.print_help(sys.stderr)
         return 2
+    if options.verbose:
+        import_module("traceready.log").show_log()
     status: int = options.run(options)
     sys.stdout.flush()
     return status

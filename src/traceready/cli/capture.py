@@ -5,27 +5,21 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from traceready.cli.comparing import add_comparison_options, comparison_options
-from traceready.cli.model import (
-    ModelSpec,
-    add_model_options,
-    add_timeout_option,
-    load_example,
-    load_model,
-)
+from traceready.cli.model import add_model_options, add_timeout_option, model_setup
 from traceready.cli.showing import add_format_option, progress, show
 from traceready.errors import TracereadyError
-from traceready.targets import ALL_TARGETS, EXPORT, ONNX
+from traceready.targets import ALL_TARGETS, TARGETS
+from traceready.workflows.models import ModelSpec
 
 if TYPE_CHECKING:
     from traceready.verification import Report
 
-_SUFFIXES = {".onnx": ONNX, ".pt2": EXPORT}
+_SUFFIXES = {target.suffix: name for name, target in TARGETS.items()}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
         raise TracereadyError(f"cannot write {output}: {problem}")
     ModelSpec.parse(options.model)
 
-    from traceready.cli.worker import Lost, run_apart
+    from traceready.workflows.worker import Lost, run_apart
 
     try:
         # The graph is saved beside its place, and takes that place once it has passed.
@@ -75,13 +69,11 @@ def run(options: argparse.Namespace) -> int:
 
 def _capture(options: argparse.Namespace, target: str, file: Path) -> Iterator[Any]:
     """Yield each step's name and, last, the report on the saved file."""
-    from traceready.api import Capturer
-    from traceready.graph.files import needed_modules, save_and_reload
     from traceready.verification import VerificationError
+    from traceready.workflows.capturing import Capturer
 
     yield "loading the model"
-    model = load_model(options.model, options.checkpoint)
-    example = load_example(model, options.input, options.seed)
+    model, example = model_setup(options).load(options.seed)
     model.train(options.train)
     yield "preparing it"
     capturer = Capturer(model, example, target, options.ignore, comparison_options(options, model))
@@ -92,9 +84,4 @@ def _capture(options: argparse.Namespace, target: str, file: Path) -> Iterator[A
         yield refusal.report
         return
     yield "checking the saved file"
-    reloaded = save_and_reload(outcome.graph, file)
-    report = outcome.report if reloaded is None else capturer.judge(reloaded)
-    caveats = list(outcome.caveats)
-    if needed := needed_modules(outcome.graph):
-        caveats.append(f"the graph calls Python code, so loading it imports {', '.join(needed)}")
-    yield replace(report, notes=(*report.notes, *(f"Note: {caveat}" for caveat in caveats)))
+    yield capturer.save(outcome, file)

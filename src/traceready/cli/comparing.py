@@ -4,8 +4,8 @@ import argparse
 import re
 from typing import TYPE_CHECKING, Any
 
-from traceready.cli.model import load_example, parse_dtype
 from traceready.errors import TracereadyError
+from traceready.workflows.models import load_example, parse_dtype
 
 if TYPE_CHECKING:
     from torch import nn

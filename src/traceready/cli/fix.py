@@ -5,7 +5,8 @@ import sys
 
 from traceready.batch import Result, Task, fix_files, save
 from traceready.cli.linting import add_options, gather, reads_stdin, report
-from traceready.cli.model import add_model_options, add_timeout_option
+from traceready.cli.model import add_model_options, add_timeout_option, model_setup
+from traceready.cli.showing import progress
 from traceready.errors import TracereadyError
 from traceready.report.diffs import print_diff
 from traceready.report.terminal import Printer, with_progress
@@ -35,10 +36,14 @@ def run(options: argparse.Namespace) -> int:
         return _finish(results, tasks, problems, options)
     if problems or not tasks:
         raise TracereadyError(problems[0] if problems else "found no Python file to fix")
-    from traceready.cli.fix_model import fix_with_model  # It imports torch.
+    from traceready.workflows.fix_model import fix_with_model  # It imports torch.
 
-    results, passed = fix_with_model(options, tasks)
-    return _finish(results, tasks, problems, options) or int(not passed)
+    with progress() as tell:
+        fixes = fix_with_model(
+            model_setup(options), tasks, static=options.static, timeout=options.timeout, tell=tell
+        )
+    print(fixes.report, *fixes.remarks, sep="\n", file=sys.stderr)
+    return _finish(fixes.results, tasks, problems, options) or int(not fixes.passed)
 
 
 def _finish(

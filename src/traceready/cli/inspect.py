@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from traceready.cli.model import add_model_options, load_example, load_model
+from traceready.cli.model import add_model_options, model_setup
 from traceready.cli.showing import add_format_option, show
 
 
@@ -26,9 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from traceready.inspection import inspect
 
-    model = load_model(options.model, options.checkpoint)
+    model, call = model_setup(options).load()
     model.train(options.train)
-    call = load_example(model, options.input)
     found = inspect(
         model, call.args, call.kwargs, joint=options.joint, loss_index=options.loss_index
     )

@@ -7,17 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from traceready.cli.comparing import add_comparison_options, comparison_options
-from traceready.cli.model import (
-    ModelSpec,
-    add_model_options,
-    add_timeout_option,
-    load_example,
-    load_model,
-    load_pair,
-)
+from traceready.cli.model import add_model_options, add_timeout_option
 from traceready.cli.showing import add_format_option, progress, show
-from traceready.cli.sources import locate_original
-from traceready.targets import parse_targets
+from traceready.targets import DEFAULT_TARGETS, TARGETS, parse_targets
+from traceready.workflows.models import ModelSpec, load_example, load_model, load_pair
+from traceready.workflows.sources import locate_original
 
 if TYPE_CHECKING:
     from traceready.verification import Verifier
@@ -28,7 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--against", metavar="REV|PATH", help="the original: a git revision, a file or a folder")
     add(
-        "--target", help="fx, trace, script, export, onnx, a list, or all (default: all but script)"
+        "--target",
+        help=f"{', '.join(TARGETS)}, a list, or all (default: {','.join(DEFAULT_TARGETS)})",
     )
     add("--mode", choices=["eval", "train", "both"], help="the mode of the graphs (default: eval)")
     add("--device", default="auto", help="auto (default: CUDA if present), cpu, cuda or cuda:N")
@@ -43,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
         parse_targets(options.target)
     source = ModelSpec.parse(options.model).source
 
-    from traceready.cli.worker import supervise
+    from traceready.workflows.worker import supervise
 
     with tempfile.TemporaryDirectory() as scratch:
         place = options.against and locate_original(

@@ -7,10 +7,9 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from traceready.errors import TracereadyError
-from traceready.graph import Call, capture
 from traceready.inspection.joint import inspect_joint
 from traceready.inspection.signature import Entry, Inspection, inspect_program
-from traceready.targets import EXPORT
+from traceready.runtime import Call, capture_graph
 
 __all__ = ["Entry", "Inspection", "inspect"]
 
@@ -25,8 +24,12 @@ def inspect(
 ) -> Inspection:
     """Explain the signature of the graph that `torch.export` gives for a model, in its mode.
 
-    With `joint`, explain the forward-and-backward graph instead, and check it against eager.
-    The model's output number `loss_index` must then be a scalar loss.
+    Args:
+        model: A model, or an ExportedProgram.
+        args: The positional arguments of an example call. An ExportedProgram needs none.
+        kwargs: Its keyword arguments.
+        joint: Explain the forward-and-backward graph instead, and check it against eager.
+        loss_index: With `joint`, which of the model's outputs is the scalar loss.
     """
     if isinstance(model, ExportedProgram):
         if joint:
@@ -35,4 +38,4 @@ def inspect(
     call = Call.of(model, args, kwargs)
     if joint:
         return inspect_joint(model, call, loss_index)
-    return inspect_program(capture(model, EXPORT, call).program)
+    return inspect_program(capture_graph(model, "export", call).program)

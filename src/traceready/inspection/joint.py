@@ -7,11 +7,6 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.graph import Call, CaptureError, copy_model, quiet, seeded
-from traceready.graph.call import shape_text
-from traceready.graph.locations import Locator, enter, summarise
-from traceready.graph.private import export_joint, flatten, tracer_state_restored
-from traceready.graph.sandbox import ready_for_autograd
 from traceready.inspection.signature import (
     BUFFER,
     BUFFER_UPDATE,
@@ -26,9 +21,14 @@ from traceready.inspection.signature import (
     Inspection,
     graph_outputs,
 )
+from traceready.runtime import Call, CaptureError, copy_model, quiet, sandbox, seeded
+from traceready.runtime.call import shape_text
+from traceready.runtime.locations import Locator, enter, summarise
+from traceready.runtime.private import export_joint, flatten
+from traceready.runtime.sandbox import ready_for_autograd
+from traceready.verification.behaviour import compare_gradients
 from traceready.verification.comparison import compare_leaves, snapshot
 from traceready.verification.devices import exact_arithmetic
-from traceready.verification.observation import compare_gradients
 
 _SEED = 1
 
@@ -54,7 +54,7 @@ def inspect_joint(model: nn.Module, call: Call, loss_index: int) -> Inspection:
                 notes.append(f"{name} has no gradient: {reason}.")
                 weight.requires_grad_(False)  # The exporter refuses unused parameters.
         try:
-            with seeded(0), tracer_state_restored():
+            with sandbox(0):
                 inputs = list(_inputs(call, expected).values())
                 graph, signature = enter(export_joint, subject, inputs, loss_index)
         except Exception as error:

@@ -3,7 +3,6 @@
 import json
 import operator
 import os
-import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,9 +15,9 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from traceready.errors import TracereadyError
-from traceready.graph import quiet
-from traceready.graph.call import shape_text
-from traceready.graph.tables import plain, table
+from traceready.runtime import quiet
+from traceready.runtime.call import shape_text
+from traceready.runtime.tables import plain, table
 
 PARAMETER, BUFFER, CONSTANT, USER_INPUT = "parameter", "buffer", "constant", "user input"
 LOSS, USER_OUTPUT, GRADIENT = "loss", "user output", "gradient"
@@ -184,6 +183,5 @@ def inspect_program(program: ExportedProgram) -> Inspection:
 def _make_movable(package: Path) -> None:
     """torch writes the path of the tensors as it was given, relative to the working folder."""
     file = package / "module.py"
-    given = re.escape(f"r'{package}{os.sep}")
-    code = re.sub(given, "Path(__file__).parent / r'", file.read_text())
+    code = file.read_text().replace(f"r'{package}{os.sep}", "Path(__file__).parent / r'")
     file.write_text(f"from pathlib import Path\n{code}")

@@ -4,12 +4,17 @@ Each pass follows `torch.fx.passes.infra`: call it with a graph, and get a `Pass
 None of them changes the graph that it is given.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from traceready.passes.constants import NameConstants
 from traceready.passes.editing import PassError
-from traceready.passes.int_casts import RemoveIntCasts, int_casts
 from traceready.passes.lifting import Lifted, LiftState, lift_state
 from traceready.passes.pipeline import Pipeline
 from traceready.passes.sizes import FoldSizes
+
+if TYPE_CHECKING:
+    from traceready.backends.torchscript.int_casts import RemoveIntCasts, int_casts
 
 __all__ = [
     "FoldSizes",
@@ -22,3 +27,10 @@ __all__ = [
     "int_casts",
     "lift_state",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The pass for TorchScript lives with that backend, and is loaded on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("traceready.backends.torchscript.int_casts"), name)

@@ -12,11 +12,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from traceready.graph import Location
-from traceready.graph.copying import copy_program
-from traceready.graph.locations import module_of_node, of_node
-from traceready.graph.symbolic import CONSTANT
-from traceready.passes.editing import PassError, as_module, at, editable, operation
+from traceready.passes.editing import PassError, as_module, at, editable
+from traceready.runtime import Location
+from traceready.runtime.copying import copy_program
+from traceready.runtime.locations import module_of_node, of_node
+from traceready.runtime.nodes import CONSTANT, operation
 
 _ANONYMOUS = re.compile(r"(^|\.)(_tensor_constant|lifted_tensor_)\d+$")
 _ASSIGNED = re.compile(r"(\w+)\s*=\s*(torch\.\w+|\w*[tT]ensor)\(")
@@ -96,7 +96,7 @@ def _location(node: fx.Node) -> Location | None:
 
 
 def _name(target: str, node: fx.Node, taken: Container[str]) -> str:
-    """A named attribute keeps its name. Others take their variable's, or their first use's."""
+    """A name for a constant: that of its attribute, of its variable, or of its first use."""
     if not _ANONYMOUS.search(target):
         return target
     location, user = _location(node), next(iter(node.users), node)

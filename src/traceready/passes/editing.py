@@ -1,19 +1,13 @@
 """What the passes share."""
 
-import operator
 from typing import Any
 
 from torch import fx
 from torch.export import ExportedProgram
 
 from traceready.errors import TracereadyError
-from traceready.graph import Location, copy_model, quiet
-from traceready.graph.private import writes_in_place
-
-_WRITERS = {operator.setitem, setattr} | {
-    getattr(operator, f"i{name}")
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-}
+from traceready.runtime import Location, copy_model, quiet
+from traceready.runtime.nodes import operation, writes_in_place
 
 
 class PassError(TracereadyError):
@@ -40,24 +34,13 @@ def editable(graph: Any, name: str) -> fx.GraphModule:
         return copy_model(as_module(graph, name))
 
 
-def operation(node: fx.Node) -> str:
-    """The plain name of what a node calls: `add` for `operator.add`, `.add` and `aten.add`."""
-    name = node.target if isinstance(node.target, str) else node.target.__name__
-    return name.rpartition(".")[2] if node.op == "call_module" else name.partition(".")[0]
-
-
 def _has_effect(node: fx.Node) -> bool:
     if node.is_impure() or node.op == "call_module":  # A module may work in place, or keep state.
         return True
     if node.op == "get_attr":
         return False
-    name = operation(node)
-    by_name = name.endswith("_") and not name.endswith("__") and name not in vars(operator)
-    by_flag = node.kwargs.get("inplace") is True or "out" in node.kwargs
-    statistics = name in ("batch_norm", "instance_norm")
-    return (
-        by_name or by_flag or statistics or node.target in _WRITERS or writes_in_place(node.target)
-    )
+    updates_statistics = operation(node) in ("batch_norm", "instance_norm")
+    return updates_statistics or writes_in_place(node.target, node.kwargs)
 
 
 def remove_dead_code(module: fx.GraphModule) -> None:

@@ -8,14 +8,17 @@ import torch
 from torch import fx, nn
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from traceready.graph import copy_model
-from traceready.graph.private import skip_rank_check
-from traceready.passes.editing import PassError, editable, operation, remove_dead_code
+from traceready.passes.editing import PassError, editable, remove_dead_code
+from traceready.runtime import copy_model
+from traceready.runtime.nodes import operation
+from traceready.runtime.private import skip_rank_check
 
 STATE = "lifted_state"
 """The key in `GraphModule.meta` of the lifted tensors, by dotted name and in input order."""
 
 _COUNTER = "num_batches_tracked"
+# Loading a saved graph traces it again, and only `is_wrapped` keeps a function a leaf then.
+_KEPT_META = {"stack_trace", "nn_module_stack", "is_wrapped"}
 
 
 class Lifted(NamedTuple):
@@ -28,7 +31,8 @@ class Lifted(NamedTuple):
 def lift_state(graph: Any) -> Lifted:
     """Return a copy of `graph` that holds no tensor, and the tensors that it takes first.
 
-    The graph keeps its present mode for good. In eval mode the tensors are detached.
+    `graph` is a GraphModule or an ExportedProgram. The copy keeps its present mode for good.
+    In eval mode the tensors are detached.
     """
     source = editable(graph, "LiftState")
     if STATE in source.meta:
@@ -127,9 +131,7 @@ class _Lifter(fx.Interpreter):
         else:
             result = self.tracer.create_proxy(n.op, n.target, args, kwargs, type_expr=n.type)
         for node in self._after(last):
-            node.meta |= {
-                key: n.meta[key] for key in n.meta.keys() & {"stack_trace", "nn_module_stack"}
-            }
+            node.meta |= {key: n.meta[key] for key in n.meta.keys() & _KEPT_META}
         return result
 
     def _after(self, last: fx.Node | None) -> list[fx.Node]:

@@ -4,31 +4,54 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
-import torch
 from torch import fx, nn
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from traceready.graph import Call, Captured, adopt, copy_model
-from traceready.graph.locations import summarise
-from traceready.graph.symbolic import graph_inputs
 from traceready.passes.editing import PassError, as_module
 from traceready.passes.lifting import STATE, drop_batch_counters
 from traceready.passes.sizes import FoldSizes
-from traceready.targets import FX
+from traceready.runtime import Call, Captured, adopt, copy_model, summarise
+from traceready.runtime.nodes import graph_inputs
 from traceready.verification import Verdict, verify
+
+Pass = Callable[[Any], Any]
+
+
+def pass_name(step: Pass) -> str:
+    return getattr(step, "__name__", type(step).__name__)
+
+
+def run_pass(step: Pass, graph: Any) -> PassResult:
+    """Apply a pass of any of the forms that `Pipeline` takes. Whatever it raises is a PassError."""
+    try:
+        result = step(graph)
+    except PassError:
+        raise
+    except Exception as error:
+        raise PassError(pass_name(step), f"it raised {summarise(error)}") from error
+    if not isinstance(result, PassResult):
+        result = PassResult(graph if result is None else result, True)
+    if isinstance(result.graph_module, fx.GraphModule):
+        result.graph_module.recompile()  # A pass may leave that to its caller.
+    return result
 
 
 class Pipeline(PassBase):
     """Apply each pass, then compare its result with the graph that the pipeline was given.
 
-    A pass is any callable that takes a graph and returns a `PassResult`, a graph, or None if it
-    worked in place. Raises PassError with the name of the first pass that fails or changes the
-    results. `options` go to `verify`.
+    Raises PassError with the name of the first pass that fails or changes the results.
+
+    Args:
+        passes: Callables that take a graph, and return a `PassResult`, a graph, or None if they
+            worked in place.
+        args: The positional arguments of an example call.
+        kwargs: Its keyword arguments.
+        **options: The options of `verify`.
     """
 
     def __init__(
         self,
-        passes: Iterable[Callable[[Any], Any]],
+        passes: Iterable[Pass],
         args: Any,
         kwargs: Mapping[str, Any] | None = None,
         **options: Any,
@@ -36,40 +59,28 @@ class Pipeline(PassBase):
         self.passes, self.args, self.kwargs, self.options = list(passes), args, kwargs, options
 
     def call(self, graph_module: Any) -> PassResult:
-        reference = graph_module
-        if not isinstance(reference, torch.jit.ScriptModule):
-            reference = as_module(reference, "Pipeline")
+        is_module = isinstance(graph_module, nn.Module)
+        reference = graph_module if is_module else as_module(graph_module, "Pipeline")
         example = Call.of(reference, self.args, self.kwargs)
         graph, modified = _adopted(graph_module, example, "Pipeline").copy().program, False
         fixed: set[tuple[str, int]] = set()
         for step in self.passes:
-            name = getattr(step, "__name__", type(step).__name__)
-            try:
-                result = step(graph)
-            except PassError:
-                raise
-            except Exception as error:
-                raise PassError(name, f"it raised {summarise(error)}") from error
-            if not isinstance(result, PassResult):
-                result = PassResult(graph if result is None else result, True)
+            result = run_pass(step, graph)
             graph, modified = result.graph_module, modified or result.modified
             if isinstance(step, FoldSizes):
                 fixed |= {(n, i) for n, axes in step.fixed_axes(example).items() for i in axes}
-            self._verify(name, reference, graph, example, fixed)
+            self._verify(pass_name(step), reference, graph, example, fixed)
         return PassResult(graph, modified)
 
     def _verify(
         self, name: str, reference: Any, graph: Any, example: Call, fixed: set[tuple[str, int]]
     ) -> None:
-        if isinstance(graph, fx.GraphModule):
-            graph.recompile()  # A pass may leave that to its caller.
+        candidate = _adopted(graph, example, name)
         if isinstance(graph, fx.GraphModule) and STATE in graph.meta:
             reference = copy_model(reference)
             drop_batch_counters(reference)
             parameters = dict(reference.named_parameters(remove_duplicate=False))
-            candidate = Captured(FX, _WithState(graph, example, parameters), example)
-        else:
-            candidate = _adopted(graph, example, name)
+            candidate = Captured(candidate.target, _WithState(graph, example, parameters), example)
         mode = "train" if getattr(reference, "training", False) else "eval"
         options = {"mode": mode, **self.options}
         report = verify(reference, candidate, example.args, example.kwargs, **options)
@@ -84,7 +95,7 @@ class Pipeline(PassBase):
 def _adopted(graph: Any, example: Call, name: str) -> Captured:
     captured = adopt(graph, example)
     if captured is None:
-        raise PassError(name, f"expected a graph, got {type(graph).__name__}")
+        raise PassError(name, f"needs a captured graph, got {type(graph).__name__}")
     return captured
 
 

@@ -1,21 +1,18 @@
 """Replace size arithmetic by its value, for the axes that are declared fixed."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
-from traceready.graph import Axes, Call, quiet
-from traceready.graph.axes import as_dims
-from traceready.graph.capturing import load_buffers
-from traceready.graph.locations import summarise
-from traceready.graph.private import SymbolicSizes
-from traceready.graph.symbolic import graph_inputs
-from traceready.passes.editing import PassError, editable, operation, remove_dead_code
+from traceready.log import swallowing
+from traceready.passes.editing import PassError, editable, remove_dead_code
 from traceready.passes.lifting import STATE
+from traceready.runtime import Axes, Call, as_dims, load_buffers, quiet, summarise
+from traceready.runtime.nodes import add_guard, graph_inputs, operation, proxy_of
+from traceready.runtime.private import SymbolicSizes
 
 _SIZE_READS = ("size", "dim", "numel", "len", "sym_size", "sym_numel")
 _CHECKS = ("_assert", "_assert_scalar", "_guards_fn")
@@ -25,8 +22,8 @@ _PLAIN = (bool, int, float)
 class FoldSizes(PassBase):
     """Make every size that depends only on `fixed` axes a plain number.
 
-    `fixed` lists axes by input name, as in `{"x": (1, 2, 3)}`; None fixes all of them. The graph
-    then starts with guards, and raises on any other size of those axes.
+    `args` and `kwargs` are an example call. `fixed` lists axes by input name, as in
+    `{"x": (1, 2, 3)}`; None fixes all of them. Guards make the graph raise at other sizes of those.
     """
 
     def __init__(
@@ -54,7 +51,7 @@ class FoldSizes(PassBase):
         except Exception as error:
             reason = f"the graph's sizes cannot be worked out on {call}: {summarise(error)}"
             raise PassError("FoldSizes", reason) from error
-        with suppress(Exception):
+        with swallowing("working out the sizes for a free size of 1"):
             at_one = _Sizes(module, call, fixed, lambda size: 1).values
             sizes.values = {n: v for n, v in sizes.values.items() if at_one.get(n) == v}
         load_buffers(module, buffers)  # Even a run on fake tensors counts a batch.
@@ -132,7 +129,7 @@ def _fold(node: fx.Node, value: Any, guarded: bool) -> None:
     graph, users = node.graph, list(node.users)
     if guarded and node.all_input_nodes:
         with graph.inserting_before(node.next):
-            torch._assert(_proxy(node) == value, f"{node.name} was folded to {value}")
+            add_guard(proxy_of(node), value, f"{node.name} is {value}")
     for user in users:
         if user.op == "call_method" and user.args[0] is node:
             continue  # A method such as `Size.numel` needs the object itself.
@@ -147,14 +144,10 @@ def _guard_input(node: fx.Node, name: str, shape: torch.Size, axes: set[int]) ->
     first = node
     while first.next.op == "placeholder":
         first = first.next
-    tensor = _proxy(node)
+    tensor = proxy_of(node)
     with node.graph.inserting_before(first.next):
-        torch._assert(tensor.dim() == len(shape), f"{name} must have {len(shape)} axes")
+        add_guard(tensor.dim(), len(shape), f"{name} has {len(shape)} axes")
         for axis in sorted(axes):
-            torch._assert(
-                tensor.size(axis) == shape[axis], f"axis {axis} of {name} is fixed at {shape[axis]}"
+            add_guard(
+                tensor.size(axis), shape[axis], f"axis {axis} of {name} is fixed at {shape[axis]}"
             )
-
-
-def _proxy(node: fx.Node) -> Any:
-    return fx.Proxy(node, fx.proxy.GraphAppendingTracer(node.graph))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 import torch
 
-from traceready.graph.call import shape_text
+from traceready.runtime.call import shape_text
 
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """The largest error allowed, as a share of the reference's largest magnitude."""

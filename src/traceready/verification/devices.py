@@ -6,19 +6,18 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.export.passes import move_to_device_pass
 from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
-from traceready.graph import Call, Captured, quiet, seeded
-from traceready.graph.call import shape_text
-from traceready.graph.private import OperatorHook, flatten
-from traceready.targets import EXPORT
+from traceready.runtime import Call, Captured, quiet, sandbox
+from traceready.runtime.call import shape_text
+from traceready.runtime.private import OperatorHook, flatten, operator_name
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
 def choose_device(wanted: str | torch.device) -> torch.device:
+    """The device that an option names. Raises if it is unknown or absent."""
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -65,22 +64,10 @@ def exact_arithmetic() -> Iterator[None]:
 
 
 def move_graph(graph: Captured, device: torch.device) -> Captured:
-    """A copy of the graph, moved the way that its kind of graph is moved."""
-    program = graph.copy().program
+    """A copy of the graph on `device`."""
     with quiet():
-        if graph.target == EXPORT:
-            program = move_to_device_pass(program, device)
-        elif device == META and isinstance(program, torch.jit.ScriptModule):
-            for owner in program.modules():  # Its `to` cannot change the kind of a tensor.
-                state = [
-                    *owner.named_parameters(recurse=False),
-                    *owner.named_buffers(recurse=False),
-                ]
-                for name, tensor in state:
-                    setattr(owner, name, tensor.to(META))
-        else:
-            program.to(device)
-    return Captured(graph.target, program, graph.example.map(lambda tensor: tensor.to(device)))
+        program = graph.backend.move(graph.copy().program, device)
+    return Captured(graph.target, program, graph.example.to(device))
 
 
 class LeftBehind(Exception):
@@ -111,7 +98,7 @@ def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> N
     found: list[LeftBehind] = []
 
     def check(operator: Any, args: Any, kwargs: Any) -> None:
-        name = operator.overloadpacket.__name__
+        name = operator_name(operator)
         if name == "copy_":
             return
         if name in ("index", "index_put", "index_put_") and args[0].is_meta:
@@ -123,12 +110,9 @@ def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> N
             found.append(LeftBehind(f"{what} stays on the CPU, and meets the device in `{name}`"))
             raise found[0]
 
-    call = call.clone().map(lambda tensor: tensor.to(META))
     try:
-        with quiet(), seeded(0), torch.no_grad(), _MetaAsCuda(), OperatorHook(check):
-            call.apply(run)
-    except Exception:
-        if not found:
-            raise
-    if found:  # TorchScript passes an error on as its own.
-        raise found[0]
+        with sandbox(0), torch.no_grad(), _MetaAsCuda(), OperatorHook(check):
+            call.clone().to(META).apply(run)
+    finally:
+        if found:  # The model may have caught it, or an interpreter passed it on as its own.
+            raise found[0] from None

@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.graph import Axes, Call, copy_model, quiet, seeded
-from traceready.graph.axes import Dims, allows, as_dims
-from traceready.graph.bounds import EagerInBounds
+from traceready.log import swallowing
+from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox
+from traceready.runtime.axes import allows
+from traceready.runtime.bounds import EagerInBounds
+from traceready.runtime.call import Axis
 from traceready.verification.values import fresh_like
 
 Dynamic = Literal["auto", "batch", "none"] | Axes
-Axis = tuple[str, int]
 Sizes = dict[Axis, int]
 
 
@@ -29,6 +30,19 @@ class Probe:
     """The axes whose size is not the example's."""
     other_form: bool = False
     """Whether it differs from the example in more than the values of its tensors."""
+
+    @classmethod
+    def of(cls, label: str, call: Call, example: Call) -> Self:
+        """`call`, with the ways in which it differs from the example."""
+        before, after = example.tensors, call.tensors
+        resized = tuple(
+            (name, axis)
+            for name, tensor in before.items()
+            if name in after and after[name].dim() == tensor.dim()
+            for axis, size in enumerate(after[name].shape)
+            if size != tensor.shape[axis]
+        )
+        return cls(label, call, resized, _form(call) != _form(example))
 
     def __str__(self) -> str:
         return f"{self.label} ({self.call})"
@@ -58,30 +72,18 @@ def derive_inputs(
     declared = None if isinstance(dynamic, str) else as_dims(dynamic, example)
     if declared is None and dynamic not in ("auto", "batch", "none"):
         raise TracereadyError(f"dynamic must be auto, batch, none or axes by name, got {dynamic!r}")
-    search = _Search(model, example, declared, seed)
+    prober = Prober(model, example, declared, seed)
     if declared is not None:
         free = [(name, axis) for name, axes in declared.items() for axis in axes]
     else:
-        free = search.free_axes(batch_only=dynamic == "batch") if dynamic != "none" else []
-    derived = list(islice(search.probes(free), limit))
-    given = [_probe(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
+        free = prober.free_axes(batch_only=dynamic == "batch") if dynamic != "none" else []
+    derived = list(islice(prober.probes(free), limit))
+    given = [Probe.of(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
     axes = {name: dict(dims) for name, dims in (declared or {}).items()}
     for name, axis in (axis for probe in (*derived, *given) for axis in probe.resized):
         axes.setdefault(name, {}).setdefault(axis, torch.export.Dim.AUTO)
     ordered = {name: dict(sorted(axes[name].items())) for name in example.tensors if name in axes}
     return Probes((Probe("the example", example), *derived, *given), ordered)
-
-
-def _probe(label: str, call: Call, example: Call) -> Probe:
-    before, after = example.tensors, call.tensors
-    resized = tuple(
-        (name, axis)
-        for name, tensor in before.items()
-        if name in after and after[name].dim() == tensor.dim()
-        for axis, size in enumerate(after[name].shape)
-        if size != tensor.shape[axis]
-    )
-    return Probe(label, call, resized, _form(call) != _form(example))
 
 
 def _form(call: Call) -> dict[str, object]:
@@ -96,7 +98,7 @@ def _plain(leaf: object) -> object:
 
 
 def _larger(size: int) -> list[int]:
-    """An odd size far away first, as it meets padding and rounding; then ones that divide well."""
+    """Sizes to try: first a distant odd one, which exposes padding and rounding; then multiples."""
     return [(size + size // 2 + 1) | 1, 2 * size, 3 * size, 4 * size]
 
 
@@ -104,7 +106,7 @@ def _smaller(size: int) -> list[int]:
     return [other for other in dict.fromkeys([size * 2 // 3, size // 2]) if other > 1]
 
 
-class _Search:
+class Prober:
     """Tries other sizes on a copy of the model."""
 
     def __init__(self, model: nn.Module, example: Call, declared: Dims | None, seed: int) -> None:
@@ -117,7 +119,7 @@ class _Search:
         }
 
     def free_axes(self, batch_only: bool) -> list[Axis]:
-        """Leading axes first. Another axis of size 1 is there to be broadcast, so it stays."""
+        """The axes to vary, leading ones first. A later axis of size 1 broadcasts, so it stays."""
         leading = [axis for axis in self.sizes if axis[1] == 0]
         if batch_only:
             return [axis for axis in leading if self.sizes[axis] == self.sizes[leading[0]]]
@@ -128,20 +130,20 @@ class _Search:
         singles = [probe for _, probe in groups]
         yield from singles[:1]
         if len(groups) > 1:
-            together = self._distinct(groups) or self._try(
+            together = self._distinct(groups) or self.attempt(
                 "other sizes", {axis: _size(probe, axis) for axes, probe in groups for axis in axes}
             )
             yield from filter(None, [together])
         yield Probe("a second call on the example", self.example)
         for label, scale in (("large values", 100), ("small values", 0.01), ("fresh values", 1)):
-            yield from filter(None, [self._try(label, {}, scale)])
+            yield from filter(None, [self.attempt(label, {}, scale)])
         yield from singles[1:]
         for axes, probe in groups:
             size, taken = self.sizes[axes[0]], _size(probe, axes[0])
             wanted = [[2 * size + 1], _smaller(size)] if axes[0][1] == 0 else [_smaller(size)]
             for sizes in wanted:
                 yield from filter(None, [self._first(axes, [n for n in sizes if n != taken])])
-        yield from filter(None, [self._try("negative values", {}, -1)])
+        yield from filter(None, [self.attempt("negative values", {}, -1)])
 
     def _groups(self, free: list[Axis]) -> Iterator[tuple[list[Axis], Probe]]:
         """Sets of axes that can change together, each with an input in which they have."""
@@ -195,11 +197,11 @@ class _Search:
             while size in sizes.values():
                 size += 2 if size % old else old
             sizes |= self._scaled(axes, size)
-        return self._try("other sizes", sizes)
+        return self.attempt("other sizes", sizes)
 
     def _first(self, axes: list[Axis], sizes: list[int]) -> Probe | None:
         label = "another batch size" if axes[0][1] == 0 else "another size"
-        attempts = (self._try(label, self._scaled(axes, size)) for size in dict.fromkeys(sizes))
+        attempts = (self.attempt(label, self._scaled(axes, size)) for size in dict.fromkeys(sizes))
         return next(filter(None, attempts), None)
 
     def _scaled(self, axes: list[Axis], size: int) -> Sizes:
@@ -207,7 +209,7 @@ class _Search:
         first = self.sizes[axes[0]]
         return {axis: self.sizes[axis] * size // first if first else size for axis in axes}
 
-    def _try(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
+    def attempt(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
         """An input with fresh values and these sizes, if the model accepts it."""
         tensors = {}
         for name, tensor in self.example.tensors.items():
@@ -216,12 +218,11 @@ class _Search:
         call = self.example.with_leaves(tensors)
         if self.declared is not None and not allows(self.declared, call):
             return None
-        try:
-            with quiet(), seeded(0), torch.no_grad(), EagerInBounds():
+        with swallowing(f"trying {call} on the original"):
+            with sandbox(0), torch.no_grad(), EagerInBounds():
                 call.clone().apply(self.model)
-        except Exception:
-            return None
-        return _probe(label, call, self.example)
+            return Probe.of(label, call, self.example)
+        return None
 
 
 def _size(probe: Probe, axis: Axis) -> int:

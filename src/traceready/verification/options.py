@@ -15,7 +15,7 @@ class Options:
     """The keyword arguments of `verify`."""
 
     targets: str | Iterable[str] | None = None
-    """The captures to try. None is all but script; an empty list compares in eager only."""
+    """The captures to try. None means the default targets; an empty list compares in eager only."""
     inputs: Sequence[Any] = ()
     """More inputs of your own: each a tuple of arguments, a dict of keywords, or a `Call`."""
     dynamic: Dynamic = "auto"

@@ -6,11 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from traceready.graph import Captured, CaptureError, capture
-from traceready.graph.locations import Locator, summarise
+from traceready.log import swallowed
+from traceready.runtime import Captured, CaptureError, Locator, capture_graph, summarise
+from traceready.verification.behaviour import behaviour_of
 from traceready.verification.devices import CPU, META, LeftBehind, move_graph, simulate
-from traceready.verification.observation import observe
-from traceready.verification.replay import Tally
 from traceready.verification.report import PLACEMENT, Clue, Result, Verdict
 from traceready.verification.setting import Setting, on
 
@@ -24,12 +23,11 @@ def check_placement(setting: Setting) -> Result:
         return _simulated(PLACEMENT, model, model, setting)
     model = on(setting.candidate, setting.gpu)
     try:
-        observe(model, None, setting.example.map(lambda tensor: tensor.to(setting.gpu)), 0, False)
+        behaviour_of(model, None, setting.example.to(setting.gpu), 0, False)
     except Exception as error:
-        clues = _clues(model, error)
-        return Result(
-            PLACEMENT, Verdict.FAILS, f"on {setting.gpu}: {summarise(error)}", clues=clues
-        )
+        swallowed(f"running the model on {setting.gpu}", error)
+        detail = f"on {setting.gpu}: {summarise(error)}"
+        return Result(PLACEMENT, Verdict.FAILS, detail, clues=_clues(model, error))
     return Result(PLACEMENT, Verdict.OK, f"runs on {setting.gpu}")
 
 
@@ -41,17 +39,15 @@ def check_moved(setting: Setting, graph: Captured) -> Result:
             moved = move_graph(graph, META)
             return replace(_simulated(name, moved, moved.module, setting), clues=())
         trial = next(setting.trials(name))
-        example = setting.example.map(lambda tensor: tensor.to(CPU))
-        axes = {} if setting.options.fixed_shapes else setting.probes.axes
-        on_cpu = capture(on(trial.prepare(setting.candidate), CPU), name, example, axes)
+        model = on(trial.copy(setting.candidate), CPU)
+        on_cpu = capture_graph(model, name, setting.example.to(CPU), setting.dynamic_axes)
         moved = move_graph(on_cpu, setting.device)
     except CaptureError as error:
         return Result(name, Verdict.SKIPPED, f"it does not capture on the CPU: {error.reason}")
     except Exception as error:
+        swallowed("moving a graph", error)
         return Result(name, Verdict.SKIPPED, f"torch could not move it: {summarise(error)}")
-    tally = Tally(name, setting.tolerance(name), setting.options.tolerance is None)
-    tally.replay(trial, moved, moved.module)
-    return tally.result()
+    return setting.judge(name).replay(trial, moved).result(name)
 
 
 def _simulated(
@@ -62,10 +58,10 @@ def _simulated(
     except LeftBehind as error:
         return Result(name, Verdict.FAILS, f"{error} ({_SIMULATED})", clues=_clues(module, error))
     except Exception as error:
+        swallowed("a run on meta tensors", error)
         return Result(name, Verdict.SKIPPED, f"cannot be {_SIMULATED}: {summarise(error)}")
     return Result(name, Verdict.OK, _SIMULATED)
 
 
 def _clues(module: nn.Module | None, error: Exception) -> tuple[Clue, ...]:
-    location = Locator(module).of_error(error) if module is not None else None
-    return (Clue("the devices meet here", location, location.module),) if location else ()
+    return Clue.at(Locator(module).of_error(error), "the devices meet here")

@@ -10,13 +10,15 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from traceready.graph import Location
-from traceready.graph.tables import plain, table
+from traceready.runtime import Location
+from traceready.runtime.tables import plain, table
 
 EAGER, PLACEMENT = "eager", "placement"
 
 
 class Verdict(StrEnum):
+    """How a model or a graph fared in one check."""
+
     OK = "ok"
     STATIC = "static"
     """Right at the example's shape, and raises at another."""
@@ -26,6 +28,11 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
     """Nothing differed, but the comparison could not have shown it."""
     SKIPPED = "skipped"
+
+    @property
+    def rank(self) -> int:
+        """Its place from worst to best. A skipped check has none, and raises ValueError."""
+        return ("wrong", "fails", "inconclusive", "static", "ok").index(self)
 
 
 _COLOURS = {Verdict.OK: "green", Verdict.WRONG: "bold red", Verdict.FAILS: "red"}
@@ -39,6 +46,11 @@ class Clue:
     location: Location | None = None
     module: str | None = None
     node: str | None = None
+
+    @classmethod
+    def at(cls, location: Location | None, text: str) -> tuple["Clue", ...]:
+        """One clue, or none if the place is not known."""
+        return (cls(text, location, location.module),) if location else ()
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,41 @@
 """Everything that the checks share: copies of the models on a device, inputs and trials."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.graph import Call, Captured, adopt, copy_model, declared_axes
-from traceready.graph.copying import set_mode
-from traceready.graph.locations import Locator, summarise
+from traceready.log import swallowed
+from traceready.runtime import (
+    Backend,
+    Call,
+    Captured,
+    Dims,
+    Locator,
+    adopt,
+    as_dims,
+    copy_model,
+    declared_axes,
+    set_mode,
+)
+from traceready.runtime.call import Axis
+from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.devices import CPU, choose_device
-from traceready.verification.inputs import Dynamic, Probe, Probes, derive_inputs
-from traceready.verification.observation import compare_observations, observe
+from traceready.verification.inputs import Dynamic, Probe, Prober, Probes, derive_inputs
+from traceready.verification.judging import Judge
 from traceready.verification.options import Options
-from traceready.verification.replay import Trial
 from traceready.verification.report import EAGER
-from traceready.verification.weights import load_checkpoint, perturbation
+from traceready.verification.trials import Trial
+from traceready.verification.weights import Noise, load_checkpoint, perturbation
 
 
 class Setting:
-    """Holds copies only, so that nothing done with it can reach the user's objects."""
+    """The models, inputs and trials of one `verify`. All are copies of the user's objects."""
 
     def __init__(
         self, original: nn.Module, candidate: Any, example: Call, options: Options
@@ -64,15 +77,17 @@ class Setting:
         """Why the original does not run on this input and device, or None if it does."""
         model = on(self.original, device)
         try:
-            observe(model, None, call.map(lambda tensor: tensor.to(device)), 0, False)
+            behaviour_of(model, None, call.to(device), 0, False)
         except Exception as error:
-            location = Locator(model).of_error(error)
-            return summarise(error) + (f" at {location}" if location else "")
+            swallowed(f"running the original on {device}", error)
+            return Locator(model).describe(error)
         return None
 
     def _usable_device(self) -> torch.device:
         if self.graph is not None and self.options.device == "auto":
-            self.gpu = choose_device(self.graph.device)  # A graph runs where it was captured.
+            self.gpu = choose_device(
+                self.graph.example.device
+            )  # A graph runs where it was captured.
         # The CPU goes first: on CUDA, a bad index ends the process's use of the GPU.
         on_cpu = self._rejection(self.example, CPU)
         self._runs_on_cpu = on_cpu is None
@@ -102,7 +117,7 @@ class Setting:
             )
         found = derive_inputs(
             on(self.original, where),
-            self.example.map(lambda tensor: tensor.to(where)),
+            self.example.to(where),
             dynamic=dynamic,
             extra=self._extra,
             limit=self.options.samples,
@@ -118,11 +133,14 @@ class Setting:
             name: tuple(axis for axis in axes if (name, axis) in varied)
             for name, axes in found.axes.items()
         }
-        moved = (
-            Probe(p.label, p.call.map(lambda t: t.to(self.device)), p.resized, p.other_form)
-            for p in found.inputs
+        return Probes(
+            tuple(replace(p, call=p.call.to(self.device)) for p in found.inputs), found.axes
         )
-        return Probes(tuple(moved), found.axes)
+
+    @property
+    def dynamic_axes(self) -> Dims:
+        """The axes that a capture is to keep dynamic."""
+        return {} if self.options.fixed_shapes else self.probes.axes
 
     @cached_property
     def subject(self) -> nn.Module:
@@ -133,7 +151,11 @@ class Setting:
     def _reference(self) -> nn.Module:
         return on(self.original, self.device)
 
-    def tolerance(self, check: str) -> float:
+    def judge(self, check: str) -> Judge:
+        """A new judge for `eager` or for a target."""
+        return Judge(self._tolerance(check), forgives_rounding=self.options.tolerance is None)
+
+    def _tolerance(self, check: str | None) -> float:
         """The user's, or else that of the least precise float type in the model or its inputs."""
         if self.options.tolerance is not None:
             return self.options.tolerance
@@ -147,22 +169,43 @@ class Setting:
         )
 
     @cached_property
-    def changes(self) -> dict[str, torch.Tensor]:
-        if self.options.weights == "own":
-            return {}
-        return perturbation(self.original, self.options.seed)
+    def noise(self) -> Noise:
+        own = self.options.weights == "own"
+        return {} if own else perturbation(self.original, self.options.seed)
 
     def trial(self, perturbed: bool, training: bool) -> Trial:
         if (perturbed, training) not in self._trials:
-            changes = self.changes if perturbed else {}
-            trial = Trial(self._reference, self.probes.inputs, changes, training, self.options.seed)
+            noise = self.noise if perturbed else {}
+            trial = Trial(self._reference, self.probes.inputs, training, noise, self.options.seed)
             self._trials[perturbed, training] = trial
         return self._trials[perturbed, training]
 
+    def further_trial(self, backend: Backend) -> Trial | None:
+        """The example, and then the inputs that `backend` asks for, if it asks for any."""
+        where = CPU if self._runs_on_cpu else self.device
+        example, *others = (probe.call.to(where) for probe in self.probes.inputs)
+
+        @cache
+        def prober() -> Prober:
+            declared = None if isinstance(self._dynamic, str) else as_dims(self._dynamic, example)
+            return Prober(on(self.original, where), example, declared, self.options.seed)
+
+        def resize(sizes: Mapping[Axis, int]) -> Call | None:
+            probe = prober().attempt("", sizes)
+            return probe.call if probe else None
+
+        calls = backend.further_inputs(example, others, resize)
+        probes = [
+            Probe.of(f"call {n}", call.to(self.device), example) for n, call in enumerate(calls, 2)
+        ]
+        first = next(self.trials(backend.name))
+        return replace(first, probes=[first.probes[0], *probes]) if probes else None
+
     def trials(self, check: str) -> Iterator[Trial]:
+        """One for each mode and each kind of weights that the options ask for."""
         mode = self.options.mode or ("both" if check == EAGER else "eval")
         weights = [False]
-        if self.changes:
+        if self.noise:
             weights = [True] if self.options.weights == "perturbed" else [False, True]
         for training in {"eval": [False], "train": [True], "both": [False, True]}[mode]:
             for perturbed in weights:
@@ -172,12 +215,10 @@ class Setting:
     def unrepeatable(self) -> str | None:
         """How the original differs from itself on one input and seed, if it does."""
         trial = next(self.trials(EAGER))
-        model, want = trial.prepare(trial.original), trial.expected[0]
-        if want is None:
+        if trial.expected[0] is None:
             return None
-        again = observe(model, model, trial.probes[0].call, trial.seed_of(0), False)
-        comparison = compare_observations(again, want, EAGER, self.tolerance("any"))
-        return None if comparison.equal else str(comparison)
+        fault = Judge(self._tolerance(None)).compare(trial, 0, trial.copy(trial.original))
+        return fault.reason if fault else None
 
 
 def on(model: nn.Module, device: torch.device) -> nn.Module:

@@ -1,6 +1,6 @@
 """Run the checks: eager, then each target, then placement."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -9,18 +9,28 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.graph import Call, Captured, CaptureError, capture, seeded, unavailable
-from traceready.graph.copying import set_mode
-from traceready.graph.onnx_runtime import runs_on_cuda
-from traceready.targets import DEFAULT_TARGETS, EXPORT, ONNX, SCRIPT, TRACE, parse_targets
+from traceready.runtime import (
+    Call,
+    Captured,
+    CaptureError,
+    backend_of,
+    capture_graph,
+    overridden,
+    seeded,
+    set_mode,
+    unavailable,
+)
+from traceready.runtime.backend import installed_backends
+from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.comparison import compare_leaves, leaves
-from traceready.verification.devices import CPU, exact_arithmetic
+from traceready.verification.devices import exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
+from traceready.verification.judging import Fault, Judge, Subject
 from traceready.verification.options import Options
 from traceready.verification.placement import check_moved, check_placement
-from traceready.verification.replay import Fault, Tally, Trial
 from traceready.verification.report import EAGER, PLACEMENT, Clue, Report, Result, Verdict
 from traceready.verification.setting import Setting
+from traceready.verification.trials import Trial
 from traceready.verification.weights import perturb
 
 
@@ -33,8 +43,16 @@ def verify(
 ) -> Report:
     """Compare `candidate`, and each graph captured from it, with `original` in eager.
 
-    `verify(model, args)` checks a model's own captures. `candidate` may also be a graph that is
-    captured already. `Options` lists the keywords. Nothing that is passed in is changed.
+    Args:
+        original: The model whose eager results count as right. Nothing passed in is changed.
+        candidate: A changed model, or a graph that is captured or compiled already.
+            `verify(model, args)` leaves it out, and checks the model's own captures.
+        args: The positional arguments of an example call.
+        kwargs: Its keyword arguments.
+        **options: The fields of `Options`, such as `targets="export,onnx"`.
+
+    Returns:
+        A verdict for each check. A failed check does not raise.
     """
     if isinstance(candidate, tuple | list | torch.Tensor):
         candidate, args, kwargs = None, candidate, kwargs if args is None else args
@@ -65,14 +83,19 @@ class Verifier:
 
     @property
     def checks(self) -> tuple[str, ...]:
+        """The names of the checks to run, in order."""
         if self.setting.graph is not None:
-            own, named = self.setting.graph.target, self._named
-            alike = (TRACE, SCRIPT) if own in (TRACE, SCRIPT) else (own,)  # Once saved, they are.
-            return (own, *(target for target in named if target not in alike))
+            own = self.setting.graph.backend
+            # Once saved, the graphs of targets that share a class cannot be told apart.
+            alike = [
+                one.name for one in installed_backends() if one.program_type == own.program_type
+            ]
+            return (own.name, *(target for target in self._named if target not in alike))
         eager = [EAGER] if self.setting.has_candidate and self.options.eager else []
         return (*eager, *self._targets, *([PLACEMENT] if self.options.placement else []))
 
     def report(self, *results: Result) -> Report:
+        """These results, with the inputs and the device that they speak of."""
         setting = self.setting
         return Report(
             results,
@@ -86,12 +109,9 @@ class Verifier:
         )
 
     def report_on(self, graph: Captured) -> Report:
-        """Judge one graph. The inputs and the original's results serve each graph in turn."""
-        before, self.setting.graph = self.setting.graph, graph
-        try:
+        """Judge one graph. Later calls reuse the inputs and the original's results."""
+        with overridden(self.setting, graph=graph):
             return self.report(list(self.check(graph.target))[-1])
-        finally:
-            self.setting.graph = before
 
     def report_failure(self, error: CaptureError) -> Report:
         return self.report(with_rules(_failure(error)))
@@ -102,10 +122,11 @@ class Verifier:
             result, fault, graph = self._judge(name)
         yield result
         with self._sandbox():
-            if graph and self.options.placement and not self.setting.graph and name != ONNX:
+            is_moved = self.options.placement and not self.setting.graph
+            if is_moved and graph and graph.backend.is_movable:
                 result = replace(result, moved=check_moved(self.setting, graph))
             if self.options.locate and fault:
-                result = replace(result, clues=explain(self.setting.subject, name, fault))
+                result = replace(result, clues=explain(self.setting.subject, fault))
         yield with_rules(result) if self.options.locate else result
 
     def _judge(self, name: str) -> tuple[Result, Fault | None, Captured | None]:
@@ -117,25 +138,25 @@ class Verifier:
         if self.setting.graph and name != (own := self.setting.graph.target):
             reason = f"the candidate is a graph for {own} already: give the model to capture it"
             return Result(name, Verdict.SKIPPED, reason), None, None
-        tally = Tally(name, self.setting.tolerance(name), self.options.tolerance is None)
+        judge = self.setting.judge(name)
         graph = None
         try:
             if name == EAGER:
-                self._replay_eager(tally)
+                self._replay_eager(judge)
             else:
-                graph = self._replay_graphs(tally)
+                graph = self._replay_graphs(name, judge)
         except CaptureError as error:
             return _failure(error), None, None
-        result = tally.result()
+        result = judge.result(name)
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
         if suspect and (drift := self.setting.unrepeatable):
             detail = f"the original is not deterministic: run twice with one seed, its {drift}"
             return replace(result, verdict=Verdict.INCONCLUSIVE, detail=detail), None, None
         if name == EAGER and (mismatch := self._state_mismatch()):
-            if tally.fault:
-                return replace(result, notes=(*result.notes, mismatch)), tally.fault, None
+            if judge.fault:
+                return replace(result, notes=(*result.notes, mismatch)), judge.fault, None
             return replace(result, verdict=Verdict.WRONG, detail=mismatch), None, None
-        return result, tally.fault, None if tally.settled else graph
+        return result, judge.fault, None if judge.is_settled else graph
 
     def _state_mismatch(self) -> str | None:
         models = (self.setting.candidate, self.setting.original)
@@ -143,80 +164,80 @@ class Verifier:
         comparison = compare_leaves(got, want, tolerance=0.0)
         return None if comparison.equal else str(comparison)
 
-    def _trials(self, tally: Tally) -> Iterator[Trial]:
-        for trial in self.setting.trials(tally.name):
-            if tally.settled:
-                return
-            if trial.expected[0] is None:
-                tally.note(f"not compared {trial.describe(trial.probes[0])}: the original raises")
-            else:
-                yield trial
+    def _replay_eager(self, judge: Judge) -> None:
+        for trial in _usable(self.setting.trials(EAGER), judge):
+            judge.replay(trial, trial.copy(self.setting.subject))
+            if self.options.gradients is not False and not judge.is_settled:
+                _replay_gradients(trial, trial.copy(self.setting.subject), judge)
 
-    def _replay_eager(self, tally: Tally) -> None:
-        for trial in self._trials(tally):
-            model = trial.prepare(self.setting.subject)
-            tally.replay(trial, model, model)
-            if self.options.gradients is not False and not tally.settled:
-                model = trial.prepare(self.setting.subject)
-                tally.replay_gradients(trial, model, model)
-
-    def _replay_graphs(self, tally: Tally) -> Captured | None:
+    def _replay_graphs(self, target: str, judge: Judge) -> Captured | None:
         """Capture and replay for each trial. Returns the first graph."""
-        first = None
-        for trial in self._trials(tally):
-            graph = self._graph(trial, tally)
-            if graph is None:
+        first, backend = None, backend_of(target)
+        # A graph that accepts `train()` may still ignore it.
+        is_switched = (
+            self.options.mode == "both" and backend.follows_mode and not self.setting.graph
+        )
+        for trial in _usable(self.setting.trials(target), judge):
+            if (graph := self._graph(target, trial, judge)) is None:
                 continue
             first = first or graph
-            # Replays change a graph's state, so each kind of replay gets its own.
-            spare: Callable[[], Captured] = graph.copy
-            if self.options.gradients or self.options.mode == "both":
-                spare = graph.copy().copy
-            tally.replay(trial, graph, graph.module)
-            if self.options.gradients and not tally.settled:
-                self._replay_gradients(trial, spare(), tally)
-            if self.options.mode == "both" and not tally.settled and not self.setting.graph:
-                self._replay_switched(trial, spare(), tally)
-        if tally.name == ONNX and self.setting.device != CPU and not runs_on_cuda():
-            tally.note("ONNX Runtime ran on the CPU: this build has no CUDA provider")
+            # Replays change a graph's state, so each kind of replay gets its own copy.
+            spare = graph.copy() if self.options.gradients or is_switched else graph
+            judge.replay(trial, graph)
+            if self.options.gradients and not judge.is_settled:
+                _replay_gradients(trial, spare.copy(), judge)
+            if is_switched and spare.module is not None and not judge.is_settled:
+                other = self.setting.trial(bool(trial.noise), not trial.training)
+                set_mode(spare.module, other.training)
+                remark = f", after a capture in {'train' if trial.training else 'eval'} mode"
+                judge.replay(other, spare, remark)
+        last = first
+        if first and not judge.faults and (further := self.setting.further_trial(backend)):
+            if last := self._graph(target, further, judge):
+                judge.replay(further, last)
+        judge.notes += backend.remarks(last) if last else ()
         return first
 
-    def _graph(self, trial: Trial, tally: Tally) -> Captured | None:
+    def _graph(self, target: str, trial: Trial, judge: Judge) -> Captured | None:
         """The graph for one trial: captured anew, or the given one in that trial's state."""
-        given = self.setting.graph
-        if given is None:
-            axes = {} if self.options.fixed_shapes else self.setting.probes.axes
-            return capture(
-                trial.prepare(self.setting.subject), tally.name, trial.probes[0].call, axes
-            )
-        graph = given.copy()
-        if trial.changes:
+        if self.setting.graph is None:
+            model = trial.copy(self.setting.subject)
+            return capture_graph(model, target, trial.probes[0].call, self.setting.dynamic_axes)
+        graph = self.setting.graph.copy()
+        if trial.noise:
             if graph.module is None or not _has_weights(graph.module, trial):
-                tally.note("not compared with perturbed weights: the graph has them built in")
+                judge.note("not compared with perturbed weights: the graph has them built in")
                 return None
-            perturb(graph.module, trial.changes)
-        if graph.module is not None and graph.target != EXPORT:
+            perturb(graph.module, trial.noise)
+        if graph.module is not None and graph.backend.follows_mode:
             set_mode(graph.module, trial.training)
         return graph
 
-    def _replay_gradients(self, trial: Trial, graph: Captured, tally: Tally) -> None:
-        if graph.module is None:
-            tally.note("gradients were not compared: ONNX has none")
-        else:
-            tally.replay_gradients(trial, graph, graph.module)
 
-    def _replay_switched(self, trial: Trial, graph: Captured, tally: Tally) -> None:
-        """Export and ONNX cannot be switched. The others accept `.train()`, and may ignore it."""
-        if graph.module is not None and graph.target != EXPORT:
-            other = self.setting.trial(bool(trial.changes), not trial.training)
-            set_mode(graph.module, other.training)
-            remark = f", after a capture in {'train' if trial.training else 'eval'} mode"
-            tally.replay(other, graph, graph.module, remark)
+def _usable(trials: Iterable[Trial], judge: Judge) -> Iterator[Trial]:
+    """The trials in which the original accepts the example, until the verdict is settled."""
+    for trial in trials:
+        if judge.is_settled:
+            return
+        if trial.expected[0] is None:
+            judge.note(f"not compared {trial.describe(trial.probes[0])}: the original raises")
+        else:
+            yield trial
+
+
+def _replay_gradients(trial: Trial, subject: Subject, judge: Judge) -> None:
+    if isinstance(subject, Captured) and subject.module is None:
+        judge.note(f"gradients were not compared: {subject.target.upper()} has none")
+    elif (want := trial.backward.expected[0]) is None:
+        judge.note("gradients were not compared: the original's backward pass raises")
+    else:
+        if not any(gradient.any() for gradient in want.gradients.values()):
+            judge.note("no gradient could be compared: the original's are all zero or absent")
+        judge.replay(trial.backward, subject)
 
 
 def _failure(error: CaptureError) -> Result:
-    where = error.location
-    clues = (Clue("capture stops here", where, where.module),) if where else ()
+    clues = Clue.at(error.location, "capture stops here")
     return Result(error.target, Verdict.FAILS, error.reason, clues=clues)
 
 
@@ -225,4 +246,4 @@ def _has_weights(module: nn.Module, trial: Trial) -> bool:
     held = dict(module.named_parameters(remove_duplicate=False))
     known = dict(trial.original.named_parameters(remove_duplicate=False))
     same = all(n in known and torch.equal(w, known[n].to(w)) for n, w in held.items())
-    return same and any(name in held for name in trial.changes)
+    return same and any(name in held for name in trial.noise)

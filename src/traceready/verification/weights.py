@@ -10,9 +10,10 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.graph.locations import summarise
+from traceready.runtime.locations import summarise
 
-Changes = dict[str, torch.Tensor]
+Noise = dict[str, torch.Tensor]
+"""What to add to each of some parameters, by name."""
 
 _NEGLIGIBLE = 1e-4  # Layer scales start at 1e-5 or 1e-6.
 _NESTED_UNDER = ("state_dict", "model_state_dict", "model", "params")
@@ -47,10 +48,10 @@ def load_checkpoint(model: nn.Module, path: str | Path) -> None:
         raise TracereadyError(f"{path} does not fit the model: {reason}") from None
 
 
-def perturbation(model: nn.Module, seed: int) -> Changes:
+def perturbation(model: nn.Module, seed: int) -> Noise:
     """Noise for each parameter that is constant or next to zero, as only fresh ones are."""
     generator = torch.Generator().manual_seed(seed)
-    changes = {}
+    noise = {}
     for name, parameter in model.named_parameters():
         weight = parameter.detach()
         if not weight.is_floating_point() or weight.numel() == 0:
@@ -58,17 +59,17 @@ def perturbation(model: nn.Module, seed: int) -> Changes:
         constant = weight.numel() > 1 and bool(weight.min() == weight.max())
         if constant or weight.abs().max() < _NEGLIGIBLE:
             size = min(0.1, math.prod(weight.shape[1:]) ** -0.5)
-            changes[name] = size * torch.randn(weight.shape, generator=generator)
-    return changes
+            noise[name] = size * torch.randn(weight.shape, generator=generator)
+    return noise
 
 
-def perturb(module: nn.Module, changes: Changes) -> None:
+def perturb(module: nn.Module, noise: Noise) -> None:
     """Add the noise to those of the named parameters that `module` has."""
     parameters = dict(module.named_parameters(remove_duplicate=False))
     with torch.no_grad():
-        for name, noise in changes.items():
-            if name in parameters and parameters[name].shape == noise.shape:
-                parameters[name].add_(noise.to(parameters[name]))
+        for name, amount in noise.items():
+            if name in parameters and parameters[name].shape == amount.shape:
+                parameters[name].add_(amount.to(parameters[name]))
 
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

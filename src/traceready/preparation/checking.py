@@ -1,0 +1,98 @@
+"""Compare a patched model with the original: in eager, and then captured for each target."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+
+from torch import nn
+
+from traceready.preparation.deadline import Deadline
+from traceready.preparation.observing import Run
+from traceready.preparation.prepared import adapter_of
+from traceready.runtime import Captured, backend_of, capture_graph
+from traceready.verification import Probes, Verdict, derive_inputs
+from traceready.verification.judging import Judge
+from traceready.verification.trials import Trial
+
+_STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
+_PROBES = 6
+
+
+class Checker:
+    """Each check returns what is wrong with a candidate, or None."""
+
+    def __init__(self, model: nn.Module, run: Run) -> None:
+        self.model, self.example, self.deadline = model, run.example, Deadline()
+        self._first = run.trial
+        self._tolerance: float | None = _STRICT
+        self._judges: dict[tuple[nn.Module, str], Judge] = {}
+
+    def on_example(self, candidate: nn.Module) -> str | None:
+        return _eager_problem(candidate, self._first, self._tolerance, "the result")
+
+    def is_deterministic(self) -> bool:
+        """Run the original again. Rounding noise, as on a GPU, only widens the tolerance."""
+        if self.on_example(self.model):
+            self._tolerance = None
+            if self.on_example(self.model):
+                return False
+        self._first = replace(self._first)  # The first run may have filled a cache.
+        return True
+
+    @cached_property
+    def probes(self) -> Probes:
+        if not self.example.is_small:
+            return derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
+        return derive_inputs(self.model, self.example.call, limit=_PROBES)
+
+    @cached_property
+    def _derived(self) -> Trial:
+        return self.example.trial(self.model, self.probes.inputs)
+
+    def on_other_inputs(self, candidate: nn.Module) -> str | None:
+        return _eager_problem(candidate, self._derived, self._tolerance, "the result")
+
+    @cached_property
+    def training(self) -> Trial:
+        return replace(self._first, training=True, gradients=True, shares_weights=False)
+
+    def in_training(self, candidate: nn.Module) -> str | None:
+        return _eager_problem(candidate, self.training, None, "training")
+
+    def on_target(
+        self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]
+    ) -> str | None:
+        """`unfixed` gives the model as prepared without any fix. May raise `TooSlow`."""
+        after = self.judged(candidate, target)
+        if after.verdict is Verdict.OK or (plain := unfixed()) is candidate:
+            return None
+        is_worse = after.is_worse_than(self.judged(plain, target))
+        return f"it breaks {target}: {after.reason}" if is_worse else None
+
+    def judged(self, model: nn.Module, target: str) -> Judge:
+        """How a graph of `model` does on the derived inputs. May raise `TooSlow`."""
+        if (model, target) not in self._judges:
+            attempt = partial(self._attempt, model, target)
+            adapter = adapter_of(model, target)
+            self._judges[model, target] = adapter.judged(attempt) if adapter else attempt()
+        return self._judges[model, target]
+
+    def _attempt(self, model: nn.Module, target: str) -> Judge:
+        axes = self.probes.axes
+
+        def capture() -> Captured:
+            self.deadline.check()
+            with self.deadline if backend_of(target).is_interruptible else nullcontext():
+                return capture_graph(model, target, self.example.call, axes)
+
+        return Judge().attempt(self._derived, capture)
+
+
+def _eager_problem(
+    model: nn.Module, trial: Trial, tolerance: float | None, what: str
+) -> str | None:
+    fault = Judge(tolerance).replay(trial, trial.copy(model)).fault
+    if fault is None:
+        return None
+    return f"it changes {what}: {'it raises ' if fault.error else ''}{fault.reason}"

@@ -1,0 +1,142 @@
+"""Find the largest set of fixes that passes every check."""
+
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from torch import nn
+
+from traceready.errors import TracereadyError
+from traceready.log import swallowed
+from traceready.preparation.candidates import Builder, Candidate, Group
+from traceready.preparation.checking import Checker
+from traceready.preparation.deadline import SECONDS, TooSlow
+from traceready.preparation.example import SMALL
+from traceready.preparation.prepared import adapter_of
+from traceready.preparation.report import Note
+from traceready.runtime import overridden, summarise
+
+Check = Callable[[nn.Module], str | None]
+
+_ON_EXAMPLE = "eager, on the example"
+
+
+class Chooser:
+    """Starts with every fix, and drops those that fail a check."""
+
+    def __init__(self, builder: Builder, checker: Checker) -> None:
+        self.builder, self.checker = builder, checker
+        self.dropped: dict[Group, list[Note]] = {}
+        self.skipped: dict[str, str] = {}
+        """The checks that gave no answer, by name, each with the reason."""
+        self.notes: list[str] = []
+        self._candidates: dict[frozenset[Group], Candidate | str] = {}
+
+    def choose(self, targets: tuple[str, ...]) -> Candidate:
+        """The prepared model. Without `targets` to capture, only the example is compared."""
+        checks = self._checks(targets)
+        every = [*checks.items()] or [("", lambda model: None)]  # The fixes must still apply.
+        # Dropping a fix gives another model, on which the earlier checks have not run.
+        while any(self._pass(*named, not index) and index for index, named in enumerate(every)):
+            pass
+        candidate = self._candidate()
+        assert isinstance(candidate, Candidate)
+        for target in targets if checks else ():
+            if (adapter := adapter_of(candidate.model, target)) and adapter.has_choice:
+                with suppress(TooSlow):
+                    self.checker.judged(candidate.model, target)
+        report = candidate.changes
+        report.dropped = [note for group in self.dropped.values() for note in group]
+        report.checked = [name for name in checks if name not in self.skipped]
+        report.notes = self.notes + [f"Not checked: {n}. {why}" for n, why in self.skipped.items()]
+        report.script_fallback = None  # It speaks of the user's captures, not of the checks.
+        return candidate
+
+    def _checks(self, targets: tuple[str, ...]) -> dict[str, Check]:
+        checker = self.checker
+        checks: dict[str, Check] = {_ON_EXAMPLE: functools.cache(checker.on_example)}
+        if self._problem(checks[_ON_EXAMPLE]):
+            checks[_ON_EXAMPLE] = checker.on_example
+            if not checker.is_deterministic():
+                self.builder.confirms = False
+                self._candidates.clear()
+                self.notes.append(
+                    "The model is not deterministic: two runs with one seed differ. "
+                    "So nothing could be compared, and only safe fixes were applied."
+                )
+                return {}
+        if not self.builder.fixes(()):
+            return checks
+        if not targets:
+            if not checker.example.is_small:
+                self.notes.append(
+                    f"With over {SMALL:,} parameters and input elements, other inputs, training "
+                    "and the targets were not compared. `check=` or `traceready.verify` does that."
+                )
+            return checks
+        count = len(checker.probes.inputs) - 1
+        checks[f"eager, on {count} derived inputs"] = checker.on_other_inputs
+        if checker.training.expected[0] is not None:
+            checks["outputs and gradients in training mode"] = checker.in_training
+        for target in targets:
+            check = functools.partial(checker.on_target, target=target, unfixed=self._unfixed)
+            checks[f"{target} is no worse for the fixes"] = check
+        return checks
+
+    def _candidate(self, also_dropped: Iterable[Group] = ()) -> Candidate | str:
+        dropped = frozenset({*self.dropped, *also_dropped})
+        if dropped not in self._candidates:
+            try:
+                self._candidates[dropped] = self.builder.candidate(dropped)
+            except Exception as error:
+                swallowed("applying fixes in memory", error)
+                self._candidates[dropped] = f"it cannot be applied in memory: {summarise(error)}"
+        return self._candidates[dropped]
+
+    def _problem(self, check: Check, also_dropped: Iterable[Group] = ()) -> str | None:
+        candidate = self._candidate(also_dropped)
+        return candidate if isinstance(candidate, str) else check(candidate.model)
+
+    def _unfixed(self) -> nn.Module:
+        """The model as prepared without any fix."""
+        dropped = set(self.dropped)
+        while more := self.builder.fixes(dropped).keys():
+            dropped |= more
+        candidate = self._candidate(dropped)
+        return self.builder.model if isinstance(candidate, str) else candidate.model
+
+    def _pass(self, name: str, check: Check, is_needed: bool) -> bool:
+        """Drop fixes until `check` passes. Returns whether any was dropped."""
+        if name in self.skipped:
+            return False
+        earlier = dict(self.dropped)
+        try:
+            problem = self._problem(check)
+        except TooSlow:
+            self.skipped[name] = f"The captures took over {SECONDS} s; `check=` waits for them."
+            return False
+        with overridden(self.checker.deadline, is_waived=True):  # The harmful fix must be found.
+            while problem and self.builder.fixes(self.dropped):
+                self._drop_one(check, problem)
+                problem = self._problem(check)
+        if problem and is_needed:
+            raise TracereadyError(f"cannot prepare a copy of this model: {problem}")
+        if problem:  # So no fix is to blame: the model reads stale memory there, say.
+            self.dropped = earlier
+            self.skipped[name] = "The model does not repeat its own result there."
+        return len(self.dropped) > len(earlier)
+
+    def _drop_one(self, check: Check, problem: str) -> None:
+        """Find a fix that causes the problem, by bisection."""
+        fixes = self.builder.fixes(self.dropped)
+        groups = list(fixes)
+        good, bad = 0, len(groups)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if found := self._problem(check, groups[middle:]):
+                bad, problem = middle, found
+            else:
+                good = middle
+        group = groups[good]
+        lines = [fix.finding.line for fix in fixes[group]]
+        self.dropped[group] = [Note(group.path, line, group.rule, problem) for line in lines]

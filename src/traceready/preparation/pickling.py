@@ -1,0 +1,136 @@
+"""A prepared model as plain data, and back. `stored.restore` is all of ours that a pickle names.
+
+A pickle has three kinds of part. Each fixed `module` refers to the `code` of the fixes, and the
+whole model also to its `preparation`.
+"""
+
+import copyreg
+from dataclasses import asdict, replace
+from pathlib import PureWindowsPath
+from typing import Any
+
+import torch
+
+from traceready import stored
+from traceready.engine import Applied
+from traceready.findings import Finding
+from traceready.preparation.example import Example
+from traceready.preparation.excerpts import excerpts
+from traceready.preparation.files import SourceFile, loaded_modules
+from traceready.preparation.patches import Patches
+from traceready.preparation.prepared import Preparation
+from traceready.preparation.report import Changes, FileChange, Note
+from traceready.preparation.revision import Revision
+from traceready.preparation.shadows import Shadows
+from traceready.runtime import Call
+from traceready.verification.values import fresh_like
+
+_SAMPLE_SIZE = 4
+_NOTES = ("left", "dropped", "guards")
+
+
+def _reduce_code(shadows: Shadows) -> tuple[Any, ...]:
+    patches = shadows.patches
+    files = [
+        (path, *excerpts(revision, patches.twinned(revision)), revision.origins)
+        for path, revision in patches.revisions.items()
+    ]
+    return stored.restore, (stored.VERSION, "code", [f if f[1] else (*f[:3], []) for f in files])
+
+
+def code(files: list[Any]) -> Shadows:
+    """Each file has its path, its original and its fixed text, and `Revision.origins`."""
+    revisions = (Revision(SourceFile(_here(path), old), *rest) for path, old, *rest in files)
+    return Shadows(Patches(revisions))
+
+
+def _here(path: str) -> str:
+    """The path of the same module in this process, which may run on another machine."""
+    modules, parts = loaded_modules(), PureWindowsPath(path).parts  # It takes both separators.
+    depths = {
+        home: depth
+        for home, module in modules.items()
+        if (depth := module.__name__.count(".") + 1 + (parts[-1] == "__init__.py"))
+        if home.endswith(parts[-1]) and PureWindowsPath(home).parts[-depth:] == parts[-depth:]
+    }
+    return path if path in modules else max(depths, key=depths.__getitem__, default=path)
+
+
+def _reduce_preparation(whole: Preparation) -> tuple[Any, ...]:
+    call, generator = whole.example.call, torch.Generator().manual_seed(0)
+    # A few integers are likely to be lengths or sizes, which no other values can stand in for.
+    tensors = {
+        n: t
+        for n, t in call.tensors.items()
+        if t.is_floating_point() or t.is_complex() or (t.dim() > 1 and t.shape[-1] > _SAMPLE_SIZE)
+    }
+    small = {
+        n: fresh_like(t, [min(s, _SAMPLE_SIZE) for s in t.shape], 1, generator)
+        for n, t in tensors.items()
+    }
+    example = vars(whole.example) | {"call": vars(call.with_leaves(small))}
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    settings = {target: adapter.setting for target, adapter in whole.adapters.items()}
+    data = whole.cls, whole.shadows, example, shapes, plain_report(whole.changes), settings
+    return stored.restore, (stored.VERSION, "preparation", *data)
+
+
+def plain_report(changes: Changes) -> dict[str, Any]:
+    """The report without the text of its files, which `code` has."""
+    applied = [[(asdict(one), key) for one, key in file.applied] for file in changes.files]
+    notes = {name: list(map(tuple, getattr(changes, name))) for name in _NOTES}
+    return vars(changes) | notes | {"files": applied}
+
+
+def preparation(
+    cls: type,
+    shadows: Shadows,
+    example: dict[str, Any],
+    shapes: dict[str, tuple[int, ...]],
+    report: dict[str, Any],
+    settings: dict[str, bool],
+) -> Preparation:
+    """The tensors of `example` that `shapes` names are samples, which give the kind of values."""
+    call, generator = Call(**example["call"]), torch.Generator().manual_seed(0)
+    samples = call.tensors
+    call = call.with_leaves({n: fresh_like(samples[n], s, 1, generator) for n, s in shapes.items()})
+    files = [
+        FileChange(
+            one.file.path, one.file.text, one.code, [Applied(Finding(**f), k) for f, k in fixes]
+        )
+        for one, fixes in zip(shadows.patches.revisions.values(), report["files"], strict=True)
+    ]
+    notes: dict[str, Any] = {name: [Note(*note) for note in report[name]] for name in _NOTES}
+    changes = replace(Changes(**report | notes), files=files)
+    return Preparation(cls, shadows, replace(Example(**example), call=call), changes).adapt_to(
+        settings
+    )
+
+
+def module(cls: type, shadows: Shadows, whole: Preparation | None) -> Any:
+    """An empty instance, which pickle then gives its state. `copy.deepcopy` also comes here."""
+    shadow: Any = whole.model_class if whole else shadows.for_instance(cls)
+    return shadow.__new__(shadow)
+
+
+def first_format(shared: Any) -> Any:
+    """`module` for a pickle without a version, whose objects arrive as `stored.Record`."""
+    cls, old, entry = shared.fields[0].fields
+    if not hasattr(old, "shadows"):  # All the modules of a model refer to these same records.
+        revisions = (revision.fields for revision in old.fields[0].fields[0])
+        old.shadows = code([(*file.fields[:2], *rest) for file, *rest in revisions])
+    if entry and not hasattr(entry, "preparation"):
+        example, changes = entry.context.example, entry.context.changes
+        settings = dict.fromkeys(entry.targets, False) | {"export": entry.frees_ones}
+        data: Any = (
+            vars(example) | {"call": vars(example.call)},
+            {},
+            plain_report(changes),
+            settings,
+        )
+        entry.preparation = preparation(cls, old.shadows, *data)
+    return module(cls, old.shadows, entry and entry.preparation)
+
+
+copyreg.pickle(Shadows, _reduce_code)
+copyreg.pickle(Preparation, _reduce_preparation)

@@ -1,0 +1,124 @@
+"""Which functions a live object leads to."""
+
+import ast
+import functools
+import sys
+from collections.abc import Iterator
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from traceready.analysis.scopes import Function
+from traceready.runtime.locations import is_user_file
+from traceready.runtime.private import is_fx_wrapped
+
+CALLABLES = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
+
+
+class Reference(NamedTuple):
+    """A place where a function names another: `f`, `helpers.f` or `Base.forward`."""
+
+    node: ast.Name | ast.Attribute
+    target: Any
+    is_leaf: bool
+    """Whether `fx.wrap` was applied to that name."""
+
+
+def cell_values(function: FunctionType) -> dict[str, Any]:
+    pairs = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in pairs if cell != CellType()}
+
+
+def parts(value: Any) -> list[Any]:
+    """The callables that a wrapper, a bound method or a closure holds."""
+    if isinstance(value, FunctionType):
+        is_ours = is_user_file(value.__code__.co_filename) or hasattr(value, "__wrapped__")
+        held = list(cell_values(value).values()) if is_ours else []
+    elif isinstance(value, property):
+        held = [value.fget, value.fset, value.fdel]
+    else:
+        held = [value.func if isinstance(value, functools.partial) else value.__func__]
+    return [part for part in held if isinstance(part, CALLABLES)]
+
+
+def references(
+    definition: Function, namespace: dict[str, Any], closure: dict[str, Any]
+) -> Iterator[Reference]:
+    """The functions that a body, with the functions inside it, names."""
+    index = definition.index
+    visible = {name: value for name, value in closure.items() if name not in index.bindings}
+    for name, reads in index.reads.items():
+        if name in index.bindings or (name not in visible and name not in namespace):
+            continue
+        for read in reads:
+            node: ast.Name | ast.Attribute = read
+            value = visible[name] if name in visible else namespace[name]
+            is_leaf = is_fx_wrapped(namespace, name)
+            while isinstance(value, ModuleType | type):
+                parent = definition.parent(node)
+                if not isinstance(parent, ast.Attribute) or not isinstance(parent.ctx, ast.Load):
+                    break
+                node, owner = parent, value
+                if isinstance(owner, ModuleType):
+                    value = vars(owner).get(parent.attr)  # Triggers no lazy import.
+                    is_leaf = is_fx_wrapped(vars(owner), parent.attr)
+                else:
+                    value = getattr(owner, parent.attr, None)
+            in_text = any(isinstance(outer, ast.JoinedStr) for outer in definition.ancestors(node))
+            if (
+                isinstance(value, CALLABLES)
+                and not in_text
+                and name not in definition.module.rebound
+            ):
+                yield Reference(node, value, is_leaf)
+    hidden = dict.fromkeys(index.bindings)  # The inner functions see these as their own.
+    for inner in definition.inner:
+        yield from references(inner, namespace, visible | hidden)
+
+
+def holders(model: nn.Module) -> list[Any]:
+    """The modules of a model, and the plain objects of user classes that they hold."""
+    found = {id(module): module for module in model.modules()}
+    queue: list[Any] = list(found.values())
+    for holder in queue:
+        for _, _, value in slots(holder):
+            is_object = not isinstance(value, type) and id(value) not in found
+            if is_object and (isinstance(value, nn.Module) or _is_helper_object(value)):
+                found[id(value)] = value
+                queue.append(value)
+    return queue
+
+
+def _is_helper_object(value: Any) -> bool:
+    method = getattr(type(value), "__init__", None)
+    is_user = isinstance(method, FunctionType) and is_user_file(method.__code__.co_filename)
+    return is_user and hasattr(value, "__dict__")
+
+
+def slots(holder: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Each attribute, and each item of a list or dict among them: its container, key and value."""
+    state = holder if isinstance(holder, dict) and not hasattr(holder, "__dict__") else vars(holder)
+    for name, value in list(state.items()):
+        yield state, name, value
+        if isinstance(value, dict):
+            yield from ((value, key, item) for key, item in list(value.items()))
+        elif isinstance(value, list):
+            yield from ((value, index, item) for index, item in enumerate(value))
+
+
+def user_classes(cls: type) -> Iterator[type]:
+    """The class and its bases, without torch's and Python's own."""
+    for base in cls.__mro__:
+        path = getattr(sys.modules.get(base.__module__), "__file__", None)
+        if base.__module__ not in sys.builtin_module_names and (not path or is_user_file(path)):
+            yield base
+
+
+def roots(model: nn.Module) -> Iterator[Any]:
+    """The members of a model's classes, and what its modules hold."""
+    found = holders(model)
+    for cls in {base: None for holder in found for base in user_classes(type(holder))}:
+        yield from vars(cls).values()
+    for holder in found:
+        yield from (value for _, _, value in slots(holder))

@@ -1,0 +1,160 @@
+"""The private torch APIs that traceready uses. A backend may have a `private.py` of its own."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]], Any]]:
+    """Return a nested value's leaves with their paths, and a function that puts leaves back."""
+    leaves, structure = pytree.tree_flatten_with_path(tree)
+    named = [(pytree.keystr(path), leaf) for path, leaf in leaves]
+    return named, lambda new: pytree.tree_unflatten(new, structure)
+
+
+class OperatorHook(TorchDispatchMode):
+    """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs."""
+
+    def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.hook = hook
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.hook(func, args, kwargs or {})
+        return func(*args, **(kwargs or {}))
+
+
+def operator_name(operator: Any) -> str:
+    """As in `lstm`, for any of its overloads."""
+    return str(operator._schema.name).partition("::")[2]
+
+
+def non_persistent_buffers(module: nn.Module) -> set[str]:
+    """The names of the module's own buffers that stay out of its `state_dict`."""
+    return set(module._non_persistent_buffers_set)
+
+
+def is_mutable_operator(target: Any) -> bool:
+    """Whether `target` is an ATen operator that changes one of its arguments."""
+    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
+
+
+def skip_rank_check(module: nn.Module) -> None:
+    """Stop a batch norm from testing its input's rank, which a symbolic tracer cannot follow."""
+    if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        vars(module)["_check_input_dim"] = lambda x: None
+
+
+class SymbolicSizes:
+    """Fake tensors, which have sizes but no values, and may have symbols for sizes."""
+
+    def __init__(self) -> None:
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        self._sizes = ShapeEnv()
+        self.mode = FakeTensorMode(shape_env=self._sizes, allow_non_fake_inputs=True)
+
+    def fake(self, tensor: torch.Tensor, free: Collection[int]) -> torch.Tensor:
+        """A fake of `tensor` with a new symbol for each axis in `free`."""
+        from torch.fx.experimental.symbolic_shapes import DimDynamic, StatelessSymbolicContext
+
+        kinds = [
+            DimDynamic.DYNAMIC if i in free else DimDynamic.STATIC for i in range(tensor.dim())
+        ]
+        context: Any = StatelessSymbolicContext(dynamic_sizes=kinds)
+        return self.mode.from_tensor(tensor, symbolic_context=context)
+
+    def assumptions(self) -> int:
+        """How many times an operator has relied on the example's value of a symbol."""
+        return sum(type(guard.expr).__name__ != "Unequality" for guard in self._sizes.guards)
+
+    @staticmethod
+    def known(value: Any) -> Any:
+        """A symbolic number as a plain one, if it depends on no symbol."""
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(value)]
+            return value if value.node.expr.free_symbols else kind(value.node.expr)
+        return value
+
+
+def export_joint(model: nn.Module, args: Sequence[Any], loss_index: int) -> tuple[Any, Any]:
+    """Return the forward-and-backward GraphModule of `aot_export_module`, and its signature."""
+    from torch._functorch.aot_autograd import aot_export_module
+
+    return aot_export_module(model, args, trace_joint=True, output_loss_index=loss_index)
+
+
+CONVERSION_METHOD = "_apply"
+"""The method through which `Module.to`, `half` and their like reach every tensor."""
+
+
+def is_fx_tracing() -> bool:
+    """Whether `fx.Tracer.trace` is running, other than as a part of export or compile."""
+    return bool(torch.fx._symbolic_trace.is_fx_symbolic_tracing())
+
+
+def is_fx_wrapped(namespace: dict[str, Any], name: str) -> bool:
+    """Whether `fx.wrap` has made this global name a leaf."""
+    return (id(namespace), name) in torch.fx._symbolic_trace._wrapped_fns_to_patch
+
+
+@contextmanager
+def outside_fx() -> Iterator[None]:
+    """Let code run eagerly in the middle of an FX trace."""
+    symbolic = torch.fx._symbolic_trace
+    flag = symbolic.is_fx_symbolic_tracing()
+    # Up to torch 2.11 at least, the flag is a plain global.
+    set_flag = getattr(symbolic, "_set_is_fx_tracing", None) or functools.partial(
+        setattr, symbolic, "_is_fx_tracing_flag"
+    )
+    try:
+        with symbolic._maybe_revert_all_patches():
+            set_flag(False)
+            yield
+    finally:
+        set_flag(flag)
+
+
+def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
+    """The arguments that a call of an ATen operator is about to change."""
+    parameters = operator._schema.arguments if is_mutable_operator(operator) else ()
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, torch.Tensor)]
+
+
+def ones_not_special() -> AbstractContextManager[None]:
+    """Stop export from fixing a size at 1 merely because the example makes it 1."""
+    from torch.fx.experimental import _config
+
+    patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    return patch
+
+
+def broken_guards(fakes: Sequence[Any], real: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Each assumption of a tracer that the `real` inputs break, given the `fakes` that it ran on.
+
+    Yields the frame that made the assumption. For an equality, the value that was assumed and the
+    one that is needed follow; for another test, two Nones.
+    """
+    pairs = [pair for pair in zip(fakes, real, strict=True) if torch.is_tensor(pair[0])]
+    sizes: dict[Any, int] = {
+        symbol.node: size
+        for fake, tensor in pairs
+        for symbol, size in zip(fake.shape, tensor.shape, strict=True)
+        if isinstance(symbol, torch.SymInt)
+    }
+    values = {node._expr: size for node, size in sizes.items()}
+    for guard in next(iter(sizes)).shape_env.guards if sizes else ():
+        test = guard.expr
+        if not (outcome := test.subs(values)).free_symbols and not outcome:
+            is_value = test.is_Equality and test.rhs.is_number
+            sides = (test.rhs, test.lhs.subs(values)) if is_value else (None, None)
+            yield guard.sloc.framework_loc, *sides

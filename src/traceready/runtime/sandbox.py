@@ -1,0 +1,75 @@
+"""Run a model or a tracer without leaving a mark on the process."""
+
+import io
+import logging
+import random
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import numpy
+import torch
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch, numpy and `random`, and give each its earlier state back afterwards."""
+    python_state, numpy_state = random.getstate(), numpy.random.get_state()
+    # Touching an idle GPU would start CUDA, and `torch.manual_seed` would seed it for later.
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(devices=list(gpus)):
+        random.seed(seed)
+        numpy.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed_all(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            numpy.random.set_state(numpy_state)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide what tracers and models print, log and warn about."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    sink = io.StringIO()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    finally:
+        logging.disable(level)
+
+
+@contextmanager
+def sandbox(seed: int) -> Iterator[None]:
+    """`quiet` and `seeded`. It also restores the gradient mode, which a failed tracer may leave."""
+    with quiet(), seeded(seed), torch.set_grad_enabled(torch.is_grad_enabled()):
+        yield
+
+
+@contextmanager
+def overridden(target: object, **attributes: object) -> Iterator[None]:
+    """Set attributes of one instance or module, or items of a dict, for a while."""
+    state = target if isinstance(target, dict) else vars(target)
+    before = {name: state[name] for name in attributes if name in state}
+    state.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            state.pop(name, None)
+        state.update(before)
+
+
+def ready_for_autograd() -> None:
+    """Let one new thread set torch up, before autograd starts several at once.
+
+    After a fork, the first new thread rebuilds a thread pool. Several race, and abort the process.
+    """
+    thread = threading.Thread(target=torch.get_num_threads)
+    thread.start()
+    thread.join()

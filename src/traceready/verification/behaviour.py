@@ -1,0 +1,137 @@
+"""Run a model or a graph once, and keep everything that a caller could notice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from traceready.runtime import Backend, Call, quiet, seeded
+from traceready.runtime.private import flatten
+from traceready.runtime.sandbox import ready_for_autograd
+from traceready.verification.comparison import (
+    Comparison,
+    Leaves,
+    compare_leaves,
+    is_type_entry,
+    leaves,
+    snapshot,
+)
+from traceready.verification.devices import exact_arithmetic
+
+INPUT, BUFFER, GRADIENT = "after the call, input ", "after the call, buffer ", "the gradient of "
+
+
+@dataclass
+class Behaviour:
+    """What one call returned and changed."""
+
+    outputs: Leaves
+    inputs: Leaves
+    """The inputs after the call."""
+    buffers: dict[str, torch.Tensor]
+    """The buffers after the call, except those that changed shape: they are caches."""
+    updated: set[str]
+    """The buffers that the call changed."""
+    random: bool
+    """Whether the call drew from torch's generator."""
+    is_pure: bool
+    """Whether a graph without state ran. What it loses shows in its next call's outputs."""
+    gradients: Leaves
+
+
+def behaviour_of(
+    run: Callable[..., Any], module: nn.Module | None, call: Call, seed: int, gradients: bool
+) -> Behaviour:
+    """Call `run` on a copy of the inputs. `module` holds its parameters and buffers."""
+    call = call.clone()
+    weights = module.named_parameters(remove_duplicate=False) if module is not None else ()
+    sources: dict[str, torch.Tensor] = dict(weights)
+    if gradients:
+        floats = {n: t.requires_grad_() for n, t in call.tensors.items() if t.is_floating_point()}
+        # The model may write into its input, which autograd forbids on a leaf.
+        call = call.with_leaves({name: tensor.clone() for name, tensor in floats.items()})
+        sources |= {f"input {name}": tensor for name, tensor in floats.items()}
+    before = _buffers(module)
+    with quiet(), seeded(seed), exact_arithmetic(), torch.set_grad_enabled(gradients):
+        state = _random_state()
+        output = call.apply(run)
+        random = not torch.equal(state, _random_state())
+        after = {n: b for n, b in _buffers(module).items() if before.get(n, b).shape == b.shape}
+        return Behaviour(
+            leaves(output, "output", types=True),
+            {INPUT + name: snapshot(tensor) for name, tensor in call.tensors.items()},
+            after,
+            {name for name in after if name in before and not _same(before[name], after[name])},
+            random,
+            module is None,
+            _gradients(output, sources, seed) if gradients else {},
+        )
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return torch.equal(a, b) or bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def _buffers(module: nn.Module | None) -> dict[str, torch.Tensor]:
+    found = module.named_buffers(remove_duplicate=False) if module is not None else ()
+    return {name: snapshot(buffer) for name, buffer in found}
+
+
+def _random_state() -> torch.Tensor:
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return torch.cat([torch.get_rng_state(), *gpus])
+
+
+def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
+    """Pull a random cotangent back. A sum would not do: it is constant after a softmax."""
+    sources = {name: tensor for name, tensor in sources.items() if tensor.requires_grad}
+    tensors = [leaf for _, leaf in flatten(output)[0] if isinstance(leaf, torch.Tensor)]
+    terms = []
+    for index, tensor in enumerate(tensors):
+        if tensor.requires_grad:
+            cotangent = torch.randn(
+                tensor.shape, generator=torch.Generator().manual_seed(seed + index)
+            )
+            terms.append((tensor, cotangent.to(tensor.device, tensor.dtype)))
+    found: Any = [None] * len(sources)
+    if terms and sources:
+        outputs, cotangents = zip(*terms, strict=True)
+        ready_for_autograd()
+        found = torch.autograd.grad(outputs, list(sources.values()), cotangents, allow_unused=True)
+    return {
+        GRADIENT + name: snapshot(torch.zeros_like(source) if gradient is None else gradient)
+        for (name, source), gradient in zip(sources.items(), found, strict=True)
+    }
+
+
+def compare_behaviours(
+    got: Behaviour, want: Behaviour, tolerance: float | None, backend: Backend | None = None
+) -> Comparison:
+    """Compare with eager's `want`. `backend` is that of the graph that gave `got`, if one did."""
+    mine, theirs = got.outputs, want.outputs
+    if backend:  # A graph returns plain tuples and dicts in place of the model's containers.
+        mine, theirs = (
+            {n: v for n, v in s.items() if not is_type_entry(n)} for s in (mine, theirs)
+        )
+        backend.align(mine, theirs)
+    if not got.is_pure:
+        names = [n for n in want.buffers if n in want.updated or n in got.updated]
+        mine = mine | got.inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
+        theirs = theirs | want.inputs | {BUFFER + n: want.buffers[n] for n in names}
+    result = compare_leaves(mine, theirs, tolerance)
+    if got.gradients:
+        more = compare_gradients(got.gradients, want.gradients, tolerance)
+        result.differences += more.differences
+        result.errors |= more.errors
+        result.absolute = max(result.absolute, more.absolute)
+    return result
+
+
+def compare_gradients(got: Leaves, want: Leaves, tolerance: float | None) -> Comparison:
+    """A missing gradient counts as zero. So does one that is tiny next to the others: the true
+    gradient of a bias before a normalisation is zero, and what is computed is rounding noise."""
+    peaks = (float(t.nan_to_num(0, 0, 0).abs().max()) for t in want.values() if t.numel())
+    mine = {name: got.get(name, torch.zeros_like(tensor)) for name, tensor in want.items()}
+    return compare_leaves(mine, want, tolerance, floor=1e-3 * max(peaks, default=0.0))

@@ -1,0 +1,233 @@
+"""The one judge: it replays a trial's inputs on a model or a graph, and reaches a verdict."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import nn
+
+from traceready.log import swallowed
+from traceready.runtime import Captured, load_buffers, summarise
+from traceready.verification.behaviour import (
+    BUFFER,
+    GRADIENT,
+    INPUT,
+    Behaviour,
+    behaviour_of,
+    compare_behaviours,
+)
+from traceready.verification.comparison import Comparison, Difference, is_blank
+from traceready.verification.inputs import Probe
+from traceready.verification.report import Result, Verdict
+from traceready.verification.trials import Trial
+
+Subject = nn.Module | Captured
+
+_NOISE_MARGIN = 10  # Rounding adds up over a graph, while jitter is applied once.
+_TOO_NOISY = 1e-2
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One run that raised or differed, or one capture that failed."""
+
+    verdict: Verdict
+    reason: str
+    """The error or the difference, in one line."""
+    trial: Trial
+    index: int = 0
+    subject: Subject | None = None
+    difference: Difference | None = None
+    error: Exception | None = None
+    remark: str = ""
+    """What was special about the run, beyond the trial's state."""
+
+    @property
+    def probe(self) -> Probe:
+        return self.trial.probes[self.index]
+
+    @property
+    def spares_outputs(self) -> bool:
+        """Whether the outputs were right, and only an input, a buffer or a gradient was not."""
+        return bool(self.difference and self.difference.name.startswith((INPUT, BUFFER, GRADIENT)))
+
+    def __str__(self) -> str:
+        where = self.trial.describe(self.probe) + self.remark
+        if self.error:
+            where = f"raises {where}{' with gradients on' * self.trial.gradients}"
+        return f"{where}: {self.reason}"
+
+
+class Judge:
+    """Collects the evidence on one model, or on its graphs for one target, over any trials.
+
+    `tolerance` is the largest error, and None is that of each tensor's dtype. With
+    `forgives_rounding`, a larger one passes if rounding alone moves the original as much.
+    """
+
+    def __init__(self, tolerance: float | None = None, forgives_rounding: bool = False) -> None:
+        self.tolerance, self.forgives_rounding = tolerance, forgives_rounding
+        self.faults: list[Fault] = []
+        self.notes: list[str] = []
+        self.trial: Trial | None = None
+        """The last one that was replayed."""
+        self._comparisons: list[Comparison] = []
+        self._doubts: list[str] = []
+        self._blank: dict[str, bool] = {}
+        # These two hold False for the example's shape, and True for the others.
+        self._tried: set[bool] = set()
+        self._telling: set[bool] = set()
+
+    @property
+    def fault(self) -> Fault | None:
+        """The first of the worst faults."""
+        return min(self.faults, key=lambda fault: fault.verdict.rank, default=None)
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict by the faults alone. `result` also asks whether any could have shown."""
+        return self.fault.verdict if self.fault else Verdict.OK
+
+    @property
+    def verdict_on_outputs(self) -> Verdict:
+        """The same for a caller that looks at nothing but the outputs."""
+        verdicts = (fault.verdict for fault in self.faults if not fault.spares_outputs)
+        return min(verdicts, key=lambda verdict: verdict.rank, default=Verdict.OK)
+
+    @property
+    def reason(self) -> str:
+        return self.fault.reason if self.fault else ""
+
+    @property
+    def compared(self) -> int:
+        """How many runs were compared with the original."""
+        return len(self._comparisons)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether further trials could not make the verdict worse, or could not run."""
+        return self.verdict.rank <= Verdict.FAILS.rank
+
+    def is_worse_than(self, other: "Judge") -> bool:
+        """Whether any caller, even one that only reads the outputs, is worse off."""
+        on_outputs = self.verdict_on_outputs.rank < other.verdict_on_outputs.rank
+        return on_outputs or self.verdict.rank < other.verdict.rank
+
+    def attempt(self, trial: Trial, capture: Callable[[], Captured]) -> Self:
+        """Capture a graph and replay the trial on it. A capture that raises is a fault."""
+        try:
+            graph = capture()
+        except Exception as error:
+            swallowed("a trial capture", error)
+            self.faults.append(Fault(Verdict.FAILS, summarise(error), trial, error=error))
+            return self
+        return self.replay(trial, graph)
+
+    def replay(self, trial: Trial, subject: Subject, remark: str = "") -> Self:
+        """Run `subject` on each input that the original accepts, and compare."""
+        self.trial = trial
+        for index in (i for i, want in enumerate(trial.expected) if want is not None):
+            fault = self.compare(trial, index, subject, remark)
+            if self.verdict_on_outputs is Verdict.WRONG or (fault and fault.error and not index):
+                break
+        return self
+
+    def compare(self, trial: Trial, index: int, subject: Subject, remark: str = "") -> Fault | None:
+        """Run `subject` on one input that the original accepts. Returns the fault, if any."""
+        probe, want = trial.probes[index], trial.expected[index]
+        assert want is not None
+        backend = subject.backend if isinstance(subject, Captured) else None
+        module = subject.module if isinstance(subject, Captured) else subject
+        try:
+            got = behaviour_of(subject, module, probe.call, trial.seed_of(index), trial.gradients)
+        except Exception as error:
+            swallowed(f"a replay {trial.describe(probe)}", error)
+            verdict = Verdict.STATIC if backend and probe.other_form else Verdict.FAILS
+            fault = Fault(verdict, summarise(error), trial, index, subject, None, error, remark)
+            if module is not None:  # Keep in step with the original's state.
+                load_buffers(module, {name: want.buffers[name] for name in want.updated})
+        else:
+            comparison = compare_behaviours(got, want, self.tolerance, backend)
+            own_random = bool(backend and backend.has_own_random and want.random)
+            if not (found := self._unexplained(comparison, trial, index, own_random, remark)):
+                return None
+            fault = Fault(Verdict.WRONG, str(found), trial, index, subject, found, None, remark)
+        self.faults.append(fault)
+        return fault
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _unexplained(
+        self, comparison: Comparison, trial: Trial, index: int, own_random: bool, remark: str
+    ) -> Difference | None:
+        """Record a comparison. Returns the first difference not due to chance or rounding."""
+        probe, differences = trial.probes[index], comparison.differences
+        self._tried.add(probe.other_form)
+        if differences and own_random:
+            differences = [d for d in differences if d.error == math.inf]
+            self._doubts.append("the model draws random numbers, and the graph has its own")
+        if differences and self.forgives_rounding and all(d.error < math.inf for d in differences):
+            noise = trial.rounding(index)
+            differences = [d for d in differences if d.error > _NOISE_MARGIN * noise.get(d.name, 0)]
+            if not differences and comparison.relative > _TOO_NOISY:
+                where = trial.describe(probe) + remark
+                self.note(f"not judged {where}: rounding alone moves the original as much")
+                return None
+            if not differences:
+                self.note("some errors exceed the tolerance, but not the original's own rounding")
+        self._comparisons.append(comparison)
+        self._weigh(trial.expected[index], probe)
+        return next(iter(differences), None)
+
+    def _weigh(self, want: Behaviour | None, probe: Probe) -> None:
+        """Keep track of whether the reference held anything that an error could have changed."""
+        for name, value in want.outputs.items() if want else ():
+            if isinstance(value, torch.Tensor):
+                self._blank[name] = self._blank.get(name, True) and is_blank(value)
+                if (value.isfinite() & (value != 0)).any():
+                    self._telling.add(probe.other_form)
+            elif isinstance(value, int | float) and value == value:
+                self._telling.add(probe.other_form)
+
+    def _doubt(self) -> str | None:
+        if blank := [name for name, is_always in self._blank.items() if is_always]:
+            return f"the original's {blank[0]} is empty, NaN or infinite on every input"
+        if not self._telling:
+            return "the original gave no stable, finite, non-zero output to compare with"
+        if self._tried - self._telling:
+            shapes = (
+                "other shapes" if True in self._tried - self._telling else "the example's shape"
+            )
+            return f"at {shapes} the original gave no stable, finite, non-zero output"
+        return next(iter(self._doubts), None)
+
+    def result(self, name: str) -> Result:
+        """The verdict as a row of a report. It is inconclusive if no fault could have shown."""
+        fault = self.fault
+        verdict, detail = self.verdict, str(fault or "")
+        if not self.is_settled and (doubt := self._doubt()):
+            verdict, detail = Verdict.INCONCLUSIVE, doubt
+        measured = self._comparisons
+        if fault and fault.difference and fault.difference.error == math.inf:
+            measured = []  # Another shape or type is not a matter of degree.
+        return Result(
+            name,
+            verdict,
+            detail,
+            self.compared,
+            max((comparison.absolute for comparison in measured), default=None),
+            max((comparison.relative for comparison in measured), default=None),
+            self._fixed_axes(),
+            notes=tuple(self.notes),
+        )
+
+    def _fixed_axes(self) -> dict[str, tuple[int, ...]]:
+        """The axes of the smallest changes that raised."""
+        raised = [set(f.probe.resized) for f in self.faults if f.error and f.probe.resized]
+        least = {axis for axes in raised if not any(o < axes for o in raised) for axis in axes}
+        names = sorted({name for name, _ in least})
+        return {name: tuple(sorted(i for n, i in least if n == name)) for name in names}

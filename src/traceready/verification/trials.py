@@ -1,0 +1,78 @@
+"""The reference that graphs and candidates are compared with: the original, run in eager."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import nn
+
+from traceready.log import swallowing
+from traceready.runtime import copy_model, set_mode
+from traceready.runtime.backend import CAPTURE_SEED
+from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
+from traceready.verification.inputs import Probe
+from traceready.verification.weights import Noise, jitter, perturb
+
+
+@dataclass(eq=False)
+class Trial:
+    """One state of the original (weights and mode), and what it does on each input in turn."""
+
+    original: nn.Module
+    probes: Sequence[Probe]
+    training: bool
+    noise: Noise = field(default_factory=dict)
+    """What is added to the weights."""
+    seed: int = 0
+    gradients: bool = False
+    """Whether each run includes a backward pass."""
+    shares_weights: bool = False
+    """Whether copies may use the original's weights. That rules out `noise`."""
+
+    def copy(self, model: nn.Module) -> nn.Module:
+        """A copy of `model` in this trial's state."""
+        model = set_mode(copy_model(model, share_weights=self.shares_weights), self.training)
+        perturb(model, self.noise)
+        return model
+
+    def seed_of(self, index: int) -> int:
+        """The seed for one input. No capture uses it, so that a frozen random number shows."""
+        return CAPTURE_SEED + 1 + self.seed + index
+
+    def describe(self, probe: Probe) -> str:
+        weights = " with perturbed weights" if self.noise else ""
+        return f"on {probe}{weights}{' in train mode' if self.training else ''}"
+
+    @cached_property
+    def expected(self) -> list[Behaviour | None]:
+        """What the original does on each input. None where it raises."""
+        return self._run(self.copy(self.original), self.probes)
+
+    @cached_property
+    def backward(self) -> "Trial":
+        """The same state, on the example alone and with gradients."""
+        return replace(self, probes=self.probes[:1], gradients=True)
+
+    def rounding(self, index: int) -> dict[str, float]:
+        """How far the original's own results move when weights and inputs are rounded otherwise."""
+        got, want = self._jittered[index], self.expected[index]
+        return compare_behaviours(got, want, None).errors if got and want else {}
+
+    @cached_property
+    def _jittered(self) -> list[Behaviour | None]:
+        generator = torch.Generator().manual_seed(self.seed)
+        model = replace(self, shares_weights=False).copy(self.original)
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight.copy_(jitter(weight, generator))
+        probes = [replace(p, call=p.call.map(lambda t: jitter(t, generator))) for p in self.probes]
+        return self._run(model, probes)
+
+    def _run(self, model: nn.Module, probes: Sequence[Probe]) -> list[Behaviour | None]:
+        found: list[Behaviour | None] = [None] * len(probes)
+        for index, probe in enumerate(probes):
+            with swallowing(f"running the original {self.describe(probe)}"):
+                seed = self.seed_of(index)
+                found[index] = behaviour_of(model, model, probe.call, seed, self.gradients)
+        return found

@@ -1,0 +1,176 @@
+"""One call from a model to a verified graph: prepare, capture, run the passes, verify."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from traceready.errors import TracereadyError
+from traceready.passes import PassError
+from traceready.passes.pipeline import pass_name, run_pass
+from traceready.preparation.preparing import best_candidate
+from traceready.runtime import Call, Captured, CaptureError, Dims, capture_graph, quiet, summarise
+from traceready.runtime.backend import require_target
+from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
+
+_NOT_FOR_CAPTURE = ("targets", "eager", "placement")
+_MOST_LEFT = 10
+
+
+def capture(
+    model: nn.Module,
+    args: Any = (),
+    target: str = "export",
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    ignore: str | Iterable[str] = (),
+    **options: Any,
+) -> Any:
+    """Prepare `model`, capture it, and return the graph once it has been compared with the model.
+
+    The graph is for the model's present mode and the example's device. Each axis that can stay
+    dynamic does, and a warning names those that could not.
+
+    Args:
+        model: The model. It is not changed.
+        args: The positional arguments of an example call.
+        target: "fx", "trace", "script", "export" or "onnx".
+        kwargs: The example's keyword arguments.
+        ignore: The rules or topics that `prepare` is not to apply.
+        **options: The options of `verify`. The axes in `dynamic_shapes` must stay dynamic.
+
+    Returns:
+        torch's own GraphModule, ScriptModule, ExportedProgram or ONNXProgram.
+
+    Raises:
+        VerificationError: No graph was equal to the model. The error has the report.
+    """
+    outcome = Capturer(model, Call.of(model, args, kwargs), target, ignore, options).run()
+    for caveat in outcome.caveats:
+        warnings.warn(f"traceready.capture: {caveat}", stacklevel=2)
+    return outcome.graph.program
+
+
+class Outcome(NamedTuple):
+    graph: Captured
+    report: Report
+    caveats: tuple[str, ...]
+    """What the user would not expect of the graph, although it is right."""
+
+
+class Capturer:
+    """`capture` for callers that want the report, or the graph in a file."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Call,
+        target: str,
+        ignore: str | Iterable[str],
+        options: Mapping[str, Any],
+    ) -> None:
+        self.backend = require_target(target)
+        if not self.backend.is_portable:
+            raise TracereadyError(f"{target} gives no graph to keep: use prepare, and then verify")
+        if unfit := [name for name in options if name in _NOT_FOR_CAPTURE]:
+            raise TracereadyError(f"{unfit[0]} is an option of verify, but not of capture")
+        if options.get("mode") == "both":
+            raise TracereadyError("a graph is captured in one mode: give eval or train")
+        usual = {"mode": "train" if model.training else "eval", "device": example.device}
+        self.options = Options.of(usual | dict(options) | {"targets": (), "placement": False})
+        ready = best_candidate(model, example, filter(None, (target, self.backend.via)), ignore)
+        self._left = ready.changes.left
+        self._verifier = Verifier(model, ready.model, example, self.options)
+        self._setting = self._verifier.setting
+
+    def run(self) -> Outcome:
+        """The first graph that passes. Otherwise it raises, with the report on the first."""
+        refusals: list[Report] = []
+        model, call = self._setting.subject, self._setting.probes.inputs[0].call
+        for axes, via in self._ways():
+            try:
+                source = capture_graph(model, via, call).program if via else model
+                graph = capture_graph(source, self.backend.name, call, axes)
+            except CaptureError as error:
+                refusals.append(self._verifier.report_failure(error))
+                continue
+            graph, report, caveats = self._after_passes(graph)
+            if report.ok:
+                refusal = refusals[0].results[0].detail if via else None
+                caveats += (*self.backend.caveats(graph, model, refusal), *self._limits(report))
+                return Outcome(graph, report, caveats)
+            refusals.append(report)
+        raise VerificationError(replace(refusals[0], notes=(*refusals[0].notes, *self._advice())))
+
+    def save(self, outcome: Outcome, file: Path) -> Report:
+        """Write the graph. Returns the report on what the file gives back, with the caveats."""
+        graph, report, caveats = outcome
+        try:
+            with quiet():
+                loaded = self.backend.save(graph.program, file)
+        except Exception as error:
+            problem = f"the {graph.target} graph is right, but torch cannot save and load it"
+            raise TracereadyError(f"{problem}: {summarise(error)}") from error
+        if loaded is not None:
+            report = self.judge(replace(graph, program=loaded))
+        if needed := ", ".join(self.backend.imports(graph.program)):
+            caveats += (f"the graph calls Python code, so loading it imports {needed}",)
+        return replace(report, notes=(*report.notes, *(f"Note: {text}" for text in caveats)))
+
+    def judge(self, graph: Captured) -> Report:
+        """A graph may raise at another shape, unless the user has said that the shape varies."""
+        report = self._verifier.report_on(graph)
+        return replace(report, fixed_shapes=self.options.fixed_shapes or not self._is_declared)
+
+    @property
+    def _is_declared(self) -> bool:
+        options = self.options
+        return (
+            options.dynamic != "auto" or options.dynamic_shapes is not None or any(options.inputs)
+        )
+
+    def _ways(self) -> Iterator[tuple[Dims, str | None]]:
+        """The dynamic axes and the target to go through, for each attempt in turn.
+
+        A graph that has lost its guards may need fewer dynamic axes to be right.
+        """
+        axes = self._setting.dynamic_axes
+        yield axes, None
+        if self.backend.via:
+            yield axes, self.backend.via
+        if self.backend.takes_axes and axes and not self._is_declared:
+            batch = {name: {0: dims[0]} for name, dims in axes.items() if 0 in dims}
+            if batch and batch != axes:
+                yield batch, None
+            yield {}, None
+
+    def _after_passes(self, graph: Captured) -> Outcome:
+        """The graph after those of its passes that leave it right."""
+        report, caveats = None, []
+        for step in self.backend.passes(graph, self.options.fixed_shapes):
+            try:
+                program, modified = run_pass(step, graph.program)
+            except PassError as error:
+                caveats.append(f"a pass was left out: {error}")
+                continue
+            changed = replace(graph, program=program)
+            if modified and (judged := self.judge(changed)).ok:
+                graph, report = changed, judged
+            elif modified:
+                caveats.append(f"left out because the graph then differed: {pass_name(step)}")
+        return Outcome(graph, report or self.judge(graph), tuple(caveats))
+
+    def _limits(self, report: Report) -> Iterator[str]:
+        result = report.results[0]
+        if result.verdict is Verdict.STATIC and not self.options.fixed_shapes:
+            axes = "; ".join(f"{name} {list(fixed)}" for name, fixed in result.fixed_axes.items())
+            where = f" See {result.location}." if result.location else ""
+            yield f"the graph raises at other sizes of these axes: {axes}.{where}"
+
+    def _advice(self) -> Iterator[str]:
+        if self.options.mode == "train":
+            yield "The model is in train mode. To capture it for inference, call model.eval()."
+        yield from (f"prepare left {note}" for note in self._left[:_MOST_LEFT])

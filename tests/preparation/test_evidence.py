@@ -1,0 +1,120 @@
+"""A run settles unsafe fixes, and a fix that does harm is dropped."""
+
+import ast
+
+import pytest
+import torch
+from catalogue import pages
+from grading import QUICK_TARGETS, RANK, TARGETS, load, reference, verdict
+
+import traceready
+from traceready import changes, prepare
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules import Hit, Rule, Where, all_rules
+
+SOURCE = """
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    def __init__(self, keep=3):
+        super().__init__()
+        self.keep = keep
+
+    def forward(self, x):
+        rows = x.reshape(len(x.relu()), -1).sigmoid()
+        return rows / min(self.keep, x.shape[1])
+"""
+X = torch.randn(2, 4)
+
+
+def rules_in(ready):
+    return {fix.finding.rule for file in changes(ready).files for fix in file.applied}
+
+
+def test_a_run_settles_what_source_cannot():
+    assert [finding.fix for finding in traceready.rewrite(SOURCE).remaining] == ["unsafe"]
+    model = load(SOURCE).Model()
+    ready, narrow = prepare(model, (X,)), torch.randn(5, 2)
+    assert "min-max-of-sizes" in rules_in(ready)
+    torch.testing.assert_close(torch.jit.trace(ready, X)(narrow), model(narrow))
+
+
+def test_an_annotation_gets_the_type_seen():
+    source = """
+from torch import nn
+
+
+def scaled(x, gain):
+    return x * gain
+
+
+class Model(nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain = gain
+
+    def forward(self, x):
+        return scaled(x, self.gain)
+"""
+    build = load(source).Model
+    for gain, annotation in ((0.5, "gain: float"), (2, "gain: int")):
+        ready = prepare(build(gain), (X,))
+        assert annotation in changes(ready).diff
+        torch.testing.assert_close(torch.jit.script(ready)(X), X * gain)
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [
+        ("x.tanh()", "changes the result"),
+        ("x.no_such_method()", "raise"),
+        ("x.sigmoid()[:2]", "changes the result"),
+        ("x.sigmoid().detach()", "training"),
+        ("x.sigmoid() * bool(x.sum() < 1e9)", "breaks"),
+    ],
+)
+def test_a_faulty_rule_is_dropped_and_the_others_stay(monkeypatch, template, reason):
+    def check(call, facts):
+        if (
+            isinstance(call.func.value, ast.Call)
+            and facts.called_name(call.func.value) == "reshape"
+        ):
+            new = Code(template.replace("x.sigmoid()", "torch.sigmoid(x * 1)"), x=call.func.value)
+            return Hit(call, "a fault", fix(Replace(call, new)))
+        return None
+
+    fx, names = frozenset({"fx"}), frozenset({"sigmoid"})
+    faulty = Rule("faulty", check, (ast.Call,), fx, frozenset(), "", names, Where.FORWARD, False)
+    monkeypatch.setitem(all_rules(), "faulty", faulty)
+    model = load(SOURCE).Model().eval()
+    ready, other = prepare(model, (X,)), torch.randn(5, 2)
+    (dropped,) = changes(ready).dropped
+    assert (dropped.rule, dropped.line) == ("faulty", 12) and reason in dropped.reason
+    assert rules_in(ready) == {"len-of-tensor", "min-max-of-sizes"}
+    torch.testing.assert_close(torch.jit.trace(ready, X)(other), model(other))
+
+
+def test_an_export_that_was_given_up_is_not_called_compared(monkeypatch):
+    monkeypatch.setattr("traceready.preparation.deadline.SECONDS", -1)
+    model = load(SOURCE).Model().eval()
+    report = changes(ready := prepare(model, (X,)))
+    assert not any("export" in check for check in report.checked)
+    assert any(note.startswith("Not checked: export") for note in report.notes)
+    torch.testing.assert_close(torch.export.export(ready, (X,)).module()(X), model(X))
+    assert any("export" in check for check in changes(prepare(model, (X,), check="export")).checked)
+
+
+@pytest.mark.parametrize("page", [page for page in pages() if page.after], ids=lambda p: p.rule)
+def test_prepare_does_what_fix_does_on_a_page(page):
+    build = load(page.before).Model
+    original, fixed = reference(build, page.inputs), page.verdicts("After")
+    ready = prepare(original.restored(build), page.inputs[0])
+    is_needed = "`prepare` needs no edit" not in page.text
+    assert (page.rule in rules_in(ready)) == is_needed, changes(ready)
+    assert original.grade(ready, "eager").verdict == "ok"
+    for target in QUICK_TARGETS:
+        assert RANK[original.grade(ready, target).verdict] >= RANK[fixed[target]], target
+    for check in fixed.keys() - {*TARGETS}:
+        assert verdict(original, lambda: prepare(build().eval(), page.inputs[0]), check) == "ok"

@@ -1,0 +1,185 @@
+import io
+import warnings
+
+import pytest
+import torch
+from torch import fx, nn
+from torch.export import Dim, ExportedProgram
+from torch.fx.passes.infra.pass_base import PassResult
+
+import traceready
+from traceready import TracereadyError, VerificationError, capture
+from traceready.passes import NameConstants, int_casts
+from traceready.runtime import Call, adopt
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+class Windows(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+
+    def forward(self, x):
+        assert x.shape[2] == 4, "four channels"
+        length = x.shape[1]
+        windows = self.fc(x.reshape(-1, 2, 4)) * torch.tensor([1.0, 2.0, 3.0, 4.0])
+        return windows.reshape(int(windows.shape[0] / (length / 2)), length, -1)
+
+
+def run(program, *args, **kwargs):
+    result = adopt(program, Call.of(nn.Identity(), args, kwargs))(*args, **kwargs)
+    return result[0] if isinstance(result, list) else result
+
+
+def without_caveats(*args, **kwargs):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "traceready.capture")
+        return capture(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("target", "kind"),
+    [
+        ("fx", fx.GraphModule),
+        ("trace", torch.jit.ScriptModule),
+        ("script", torch.jit.ScriptModule),
+        ("export", ExportedProgram),
+        ("onnx", torch.onnx.ONNXProgram),
+    ],
+)
+def test_gives_torchs_own_object_right_at_other_sizes(target, kind):
+    model, x = Windows().eval(), torch.randn(2, 6, 4)
+    assert not traceready.verify(model, (x,), targets="fx,trace", placement=False).ok
+    attributes, state = set(vars(model)), torch.get_rng_state()
+    program = capture(model, (x,), target)
+    assert isinstance(program, kind)
+    assert set(vars(model)) == attributes
+    assert torch.equal(torch.get_rng_state(), state)
+    other = torch.randn(5, 10, 4)
+    torch.testing.assert_close(run(program, other), model(other))
+    if kind is torch.jit.ScriptModule:
+        assert int_casts(program) == []
+    if target == "export":
+        assert not program.graph_signature.lifted_tensor_constants
+
+
+def test_keyword_arguments():
+    class Masked(nn.Module):
+        def forward(self, x, *, mask, gain=1.0):
+            return (x * mask).reshape(len(x), -1) * gain
+
+    kwargs = {"mask": torch.rand(2, 3), "gain": 2.0}
+    program = without_caveats(Masked().eval(), (torch.randn(2, 3),), "export", kwargs)
+    x, kwargs = torch.randn(4, 5), {"mask": torch.rand(4, 5), "gain": 2.0}
+    torch.testing.assert_close(program.module()(x, **kwargs), Masked()(x, **kwargs))
+
+
+class Steps(nn.Module):
+    def forward(self, x):
+        total = x[:, 0]
+        for step in range(1, x.shape[1]):
+            total = total.tanh() + x[:, step]
+        return total
+
+
+@pytest.mark.parametrize("target", ["fx", "trace", "export", "onnx"])
+@pytest.mark.torchscript
+def test_an_axis_that_cannot_stay_dynamic_is_named_and_raises(target):
+    with pytest.warns(UserWarning, match=r"raises at other sizes of these axes: x \[1\]"):
+        program = capture(Steps().eval(), (torch.randn(2, 3, 4),), target)
+    other = torch.randn(5, 3, 6)
+    torch.testing.assert_close(run(program, other), Steps()(other))
+    with pytest.raises(Exception):  # noqa: B017  Each runtime has its own.
+        run(program, torch.randn(2, 5, 4))
+
+
+def test_a_declared_axis_must_stay_dynamic():
+    model, x = Steps().eval(), torch.randn(2, 3, 4)
+    program = without_caveats(model, (x,), dynamic_shapes={"x": {0: Dim("batch", max=16)}})
+    assert [limits.upper for limits in program.range_constraints.values()] == [16]
+    with pytest.raises(VerificationError) as refusal:
+        capture(model, (x,), "fx", dynamic_shapes={"x": {1: Dim.AUTO}})
+    assert refusal.value.report["fx"].verdict == "static"
+
+
+def test_onnx_gets_fewer_dynamic_axes_where_it_would_be_silently_wrong():
+    class Parity(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.shape[1] > 4 else x - 1
+
+    with pytest.warns(UserWarning, match=r"x \[1\]"):
+        program = capture(Parity().eval(), (torch.randn(2, 6),), "onnx")
+    x = torch.randn(7, 6)
+    torch.testing.assert_close(run(program, x), x + 1)
+
+
+@pytest.mark.parametrize("target", ["fx", "export"])
+def test_fixed_shapes(target):
+    model, x = Windows().eval(), torch.randn(2, 6, 4)
+    program = without_caveats(model, (x,), target, fixed_shapes=True)
+    torch.testing.assert_close(run(program, x), model(x))
+    with pytest.raises((AssertionError, RuntimeError)):
+        run(program, torch.randn(3, 6, 4))
+
+
+@pytest.mark.torchscript
+def test_it_scripts_the_fx_graph_and_says_so():
+    class Loose(nn.Linear):
+        def forward(self, x):
+            act = lambda y: y.relu()  # noqa: E731  TorchScript has no lambdas.
+            return act(nn.functional.linear(x, self.weight))
+
+    model = Loose(4, 4).eval()
+    with pytest.warns(UserWarning, match="scripted the FX graph.*Lambda"):
+        program = capture(model, (torch.randn(2, 4),), "script")
+    file, x = io.BytesIO(), torch.randn(5, 4)
+    torch.jit.save(program, file)
+    torch.testing.assert_close(torch.jit.load(io.BytesIO(file.getvalue()))(x), model(x))
+
+
+def test_a_wrong_graph_is_refused_with_the_report():
+    class Longest(nn.Module):
+        def forward(self, x):
+            return x * float(x.detach().numpy().max())
+
+    with pytest.raises(VerificationError, match=r"x\.detach\(\)\.numpy\(\)") as refusal:
+        capture(Longest().eval(), (torch.randn(2, 4),), "trace")
+    assert refusal.value.report["trace"].verdict in ("wrong", "fails")
+
+
+def test_a_pass_that_breaks_the_graph_is_left_out(monkeypatch):
+    monkeypatch.setattr(
+        NameConstants, "call", lambda self, graph: PassResult(fx.symbolic_trace(nn.Tanh()), True)
+    )
+    model, x = nn.Sequential(nn.ReLU()).eval(), torch.randn(2, 4)
+    with pytest.warns(UserWarning, match="left out because the graph then differed: NameConstants"):
+        assert torch.equal(capture(model, (x,), "fx")(x), x.relu())
+
+
+def test_it_captures_in_the_models_mode():
+    model, x = nn.Sequential(nn.Dropout()), torch.ones(8, 8)
+    assert (capture(model, (x,)).module()(x) == 0).any()
+    assert torch.equal(capture(model, (x,), mode="eval").module()(x), x)
+    assert model.training
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((len, (torch.ones(2),)), {}, "expected a torch.nn.Module"),
+        ((Windows(), (torch.ones(2, 6, 5),)), {}, "four channels"),
+        ((Windows(), (torch.ones(2, 6, 4),), "tvm"), {}, "unknown target"),
+        ((Windows(), (torch.ones(2, 6, 4),), "all"), {}, "capture takes one of"),
+        ((Windows(), (), {"x": torch.ones(2, 6, 4)}), {}, "capture takes one of"),
+        ((Windows(), (torch.ones(2, 6, 4),)), {"targets": "fx"}, "not of capture"),
+        ((Windows(), (torch.ones(2, 6, 4),)), {"opset": 9}, "unknown option 'opset'"),
+        ((Windows(), (torch.ones(2, 6, 4),)), {"mode": "both"}, "one mode"),
+    ],
+)
+def test_bad_input(arguments, options, message):
+    with pytest.raises(TracereadyError, match=message):
+        capture(*arguments, **options)

@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from grading import ANY_TRACER
+
+from traceready.cli import main
+
+NET = """
+import math, os, torch
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        side = int(math.sqrt(x.shape[1]))
+        return x.reshape(len(x), side, side) / math.sqrt(x.shape[1]) * torch.tensor([2.0])
+
+class Peeks(torch.nn.Module):
+    def forward(self, x):
+        return x * float(x.numpy().max())
+
+class Crashes(torch.nn.Module):
+    def forward(self, x):
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            os.abort()
+        return x + 1
+"""
+LOADERS = {
+    "fx": "torch.load('graph', weights_only=False)",
+    "trace": "torch.jit.load('graph')",
+    "export": "torch.export.load(open('graph', 'rb')).module()",
+    "onnx": "lambda x: __import__('onnxruntime').InferenceSession('graph').run(None, "
+    "{'x': x.numpy()})[0]",
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.py").write_text(NET)
+
+
+@pytest.mark.parametrize("target", LOADERS)
+@pytest.mark.torchscript
+def test_the_saved_graph_runs_without_the_model(tmp_path, capfd, target):
+    options = ["--target", target, "-o", "graph", "--output-format", "json"]
+    assert main(["capture", "net.py:Net", "--input", "2x16", *options]) == 0
+    report = json.loads(capfd.readouterr().out)
+    assert report["ok"]
+    needs_helpers = "loading it imports traceready.preparation.helpers" in str(report["notes"])
+    assert needs_helpers == (target == "fx")
+    (tmp_path / "net.py").unlink()
+    assert [path.name for path in tmp_path.iterdir()] == ["graph"]
+    script = (
+        "import sys, torch\n"
+        f"if not {needs_helpers}: sys.modules['traceready'] = None\n"
+        f"y = ({LOADERS[target]})(torch.ones(3, 16))\n"
+        "print(*y.shape, float(y.mean()))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "3 4 4 0.5\n", done.stderr
+
+
+@pytest.mark.parametrize(("model", "message"), [("Peeks", "x.numpy()"), ("Crashes", "SIGABRT")])
+def test_a_failure_leaves_the_old_file(tmp_path, capfd, model, message):
+    (tmp_path / "graph.pt").write_text("earlier")
+    command = ["capture", f"net.py:{model}", "--input", "2x4", "--target", ANY_TRACER]
+    assert main([*command, "-o", "graph.pt"]) == 1
+    assert message in "".join(capfd.readouterr())
+    assert (tmp_path / "graph.pt").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["graph.pt", "net.py"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "graph.bin"], "add --target"),
+        (["-o", "absent/graph.onnx"], "there is no folder absent"),
+        (["-o", ".", "--target", "fx"], "it is a folder"),
+        (["-o", "graph.pt2", "--input", "2x5"], "net.py:7"),
+    ],
+)
+def test_bad_input_gets_status_2(capfd, options, message):
+    assert main(["capture", "net.py:Net", *options]) == 2
+    assert message in capfd.readouterr().err.splitlines()[-1]
