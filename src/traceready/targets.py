@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from traceready.causes import NO_CAUSE, Cause
 from traceready.errors import TracereadyError
 
 
@@ -17,23 +18,84 @@ class Target(NamedTuple):
     """False for a target that runs only when it is named."""
     suffix: str | None = None
     """The end of a file name that implies this target."""
+    loud: Cause = NO_CAUSE
+    """The causes that make it raise, in the capture or on another input."""
+    silent: Cause = NO_CAUSE
+    """The causes that make it give wrong values without an error."""
+    true_tests: tuple[str, ...] = ()
+    """The calls, such as `is_tracing()`, that are true while it captures."""
+    hidden_by: tuple[str, ...] = ()
+    """The decorators that keep it out of a function."""
 
+    def minds(self, causes: Cause) -> bool:
+        return bool(causes & (self.loud | self.silent))
+
+
+_SCRIPTED = ("script", "script_method")  # Compiled already, so its Python never runs.
+_DEVICES = Cause.NAMED_GPU | Cause.STAYS_ON_CPU
+_BRANCHES = Cause.SIZE_BRANCH | Cause.TENSOR_BRANCH
+_CONTENTS = Cause.TENSOR_CHECK | Cause.TENSOR_TO_TEXT | Cause.NUMPY
+_NUMBERS = Cause.SIZE_MATH | Cause.TENSOR_TO_NUMBER
+_SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
+_EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
+_EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 
 TARGETS = {
     target.name: target
     for target in (
-        Target("fx", "fx:Fx"),
-        Target("trace", "torchscript:Trace"),
-        # torch has removed TorchScript, and the fixes for its compiler add the most clutter.
-        Target("script", "torchscript:Script", is_default=False),
-        Target("export", "export:Export", suffix=".pt2"),
-        Target("onnx", "onnx:Onnx", suffix=".onnx"),
+        Target(
+            "fx",
+            "fx:Fx",
+            loud=Cause.PROXY | _SIZES | _BRANCHES | _CONTENTS | _DEVICES,
+            silent=Cause.CONSTANT_FOLDING | Cause.DEAD_CODE,
+            true_tests=("is_fx_tracing", "_is_proxy", "_is_symbolic"),
+            hidden_by=(*_SCRIPTED, "wrap"),
+        ),
+        Target(
+            "trace",
+            "torchscript:Trace",
+            loud=Cause.COPIED_DEVICE | _DEVICES,
+            silent=Cause.UNRECORDED | Cause.NUMPY | _SIZES | _NUMBERS | _BRANCHES,
+            true_tests=("is_tracing",),
+            hidden_by=(*_SCRIPTED, "script_if_tracing", "_script_if_tracing"),
+        ),
+        Target(
+            "script",
+            "torchscript:Script",
+            is_default=False,  # torch has removed it, and its fixes add the most clutter.
+            loud=Cause.UNSCRIPTABLE | Cause.NUMPY | Cause.NAMED_GPU,
+            true_tests=("is_scripting",),
+            hidden_by=(*_SCRIPTED, "unused", "ignore"),
+        ),
+        Target(
+            "export",
+            "export:Export",
+            suffix=".pt2",
+            loud=Cause.SIZE_CAST | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
+            silent=Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD,
+            true_tests=_EXPORTING,
+            hidden_by=_SCRIPTED,
+        ),
+        Target(
+            "onnx",
+            "onnx:Onnx",
+            suffix=".onnx",
+            loud=_EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
+            silent=Cause.SIZE_CAST | Cause.CONDITIONAL_PAD,
+            true_tests=_EXPORTING,
+            hidden_by=_SCRIPTED,
+        ),
     )
 }
 
 ALL_TARGETS = tuple(name for name, target in TARGETS.items() if target.is_in_all)
 DEFAULT_TARGETS = tuple(name for name, target in TARGETS.items() if target.is_default)
 FX, TRACE, SCRIPT, EXPORT, ONNX = ALL_TARGETS
+
+
+def minding(causes: Cause, targets: Iterable[str]) -> tuple[str, ...]:
+    """Those of the targets that suffer from one of the causes."""
+    return tuple(name for name in targets if TARGETS[name].minds(causes))
 
 
 def parse_targets(targets: str | Iterable[str]) -> tuple[str, ...]:

@@ -3,8 +3,7 @@
 import ast
 from functools import cached_property
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import syntax, vocabulary
 from traceready.analysis.classes import Classes, Store
 from traceready.analysis.evidence import Evidence
 from traceready.analysis.inference import Inference
@@ -13,26 +12,7 @@ from traceready.analysis.project import Project
 from traceready.analysis.reach import Reach
 from traceready.analysis.scopes import Function, Module
 from traceready.analysis.values import Value
-from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE
-
-_MODE_TESTS = {
-    "is_scripting": {SCRIPT},
-    "is_tracing": {TRACE},
-    "is_exporting": {EXPORT, ONNX},
-    "is_compiling": {EXPORT, ONNX},
-    "is_fx_tracing": {FX},
-    "_is_proxy": {FX},
-    "_is_symbolic": {FX, EXPORT, ONNX},
-}
-_DECORATORS = {
-    "script": set(ALL_TARGETS),  # Compiled already: its Python is never traced.
-    "script_method": set(ALL_TARGETS),
-    "script_if_tracing": {TRACE},
-    "_script_if_tracing": {TRACE},
-    "wrap": {FX},
-    "unused": {SCRIPT},
-    "ignore": {SCRIPT},
-}
+from traceready.targets import TARGETS
 
 
 class Analysis:
@@ -136,8 +116,8 @@ class Facts:
             return self.uses.is_written(end)
         if self.dotted(call.func) or self.uses.operation(call):
             return False
-        layer = torch_words.layer_name(self.value(call.func).cls)
-        return layer not in torch_words.SIZED_LAYERS and "Pool" not in layer
+        layer = vocabulary.layer_name(self.value(call.func).cls)
+        return layer not in vocabulary.SIZED_LAYERS and "Pool" not in layer
 
     def sources(self, name: ast.Name) -> list[tuple["Facts", ast.expr | None]]:
         """What a local name was assigned, or passed by the callers in sight; None if unknown."""
@@ -217,7 +197,7 @@ class Facts:
         texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
         name, count = wanted, 1
         while (
-            name in torch_words.MODULE_ATTRIBUTES | torch_words.LAYER_ATTRIBUTES
+            name in vocabulary.MODULE_ATTRIBUTES | vocabulary.LAYER_ATTRIBUTES
             or self.classes.declares(self.cls, name)
             or self.classes.family_stores(self.cls, name)
             or any(syntax.has_word(text, f"self.{name}") for text in texts)
@@ -230,9 +210,9 @@ class Facts:
     @cached_property
     def _targets(self) -> set[str]:
         function = self.function
-        hidden = [_DECORATORS.get(name, set()) for name in function.decorators]
-        hidden += [{FX}] * (function.is_at_top and function.name in function.module.fx_leaves)
-        return set(ALL_TARGETS).difference(*hidden)
+        is_leaf = function.is_at_top and function.name in function.module.fx_leaves
+        decorators = function.decorators | {"wrap"} if is_leaf else function.decorators
+        return {name for name, one in TARGETS.items() if decorators.isdisjoint(one.hidden_by)}
 
     def targets_at(self, node: ast.AST) -> set[str]:
         """The targets that see this node, given decorators and tests such as `is_scripting()`."""
@@ -240,23 +220,22 @@ class Facts:
         for outer in self.function.ancestors(node):
             if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
                 taken = inner is outer.body or (isinstance(outer, ast.If) and inner in outer.body)
-                targets &= _modes(outer.test, taken)
+                targets &= _targets_with(outer.test, taken)
             elif isinstance(outer, ast.BoolOp):
                 for earlier in outer.values[: [*map(id, outer.values)].index(id(inner))]:
-                    targets &= _modes(earlier, isinstance(outer.op, ast.And))
+                    targets &= _targets_with(earlier, isinstance(outer.op, ast.And))
             inner = outer
         return targets
 
 
-def _modes(test: ast.expr, outcome: bool) -> set[str]:
+def _targets_with(test: ast.expr, outcome: bool) -> set[str]:
     """The targets under which a test can have this outcome."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return _modes(test.operand, not outcome)
+        return _targets_with(test.operand, not outcome)
     if isinstance(test, ast.BoolOp):
-        parts = [_modes(value, outcome) for value in test.values]
+        parts = [_targets_with(value, outcome) for value in test.values]
         all_needed = isinstance(test.op, ast.And) == outcome
         return set.intersection(*parts) if all_needed else set.union(*parts)
     name = syntax.last_name(test.func) if isinstance(test, ast.Call) else ""
-    if name not in _MODE_TESTS:
-        return set(ALL_TARGETS)
-    return set(_MODE_TESTS[name]) if outcome else set(ALL_TARGETS) - _MODE_TESTS[name]
+    true_under = {target.name for target in TARGETS.values() if name in target.true_tests}
+    return true_under if outcome and true_under else TARGETS.keys() - true_under

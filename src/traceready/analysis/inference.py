@@ -2,8 +2,7 @@
 
 import ast
 
-from traceready.analysis import library_calls, operators, syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import library_calls, operators, syntax, vocabulary
 from traceready.analysis.annotations import declared
 from traceready.analysis.classes import Classes
 from traceready.analysis.evidence import Evidence
@@ -119,7 +118,7 @@ class Inference:
         found = self.names.resolve(call.func, scope)
         if isinstance(found, Class):
             return Value(Kind.MODULE, cls=found) if self.classes.may_be_module(found) else UNKNOWN
-        if torch_words.layer_name(found) not in ("", *torch_words.CONTAINERS):
+        if vocabulary.layer_name(found) not in ("", *vocabulary.CONTAINERS):
             return library_calls.function_result(str(found), call, [UNKNOWN])  # Whatever it gets.
         given = [self.value(a, scope) for a in (*call.args, *(k.value for k in call.keywords))]
         if sizes := library_calls.repeated_size(syntax.last_name(call.func), given):
@@ -160,13 +159,13 @@ class Inference:
         return self.classes.method(called, "forward") if isinstance(called, Class) else None
 
     def _layer_result(self, layer: Value, given: list[Value]) -> Value:
-        name = torch_words.layer_name(layer.cls)
+        name = vocabulary.layer_name(layer.cls)
         if name == "Sequential" and layer.element and layer.element.kind is Kind.MODULE:
             return self._layer_result(layer.element, given)
         traced = max(unknown(*given).traced, Traced.FX)
-        if not name or name in torch_words.TUPLE_LAYERS:
+        if not name or name in vocabulary.TUPLE_LAYERS:
             return Value(Kind.UNKNOWN, traced)
-        return Value(Kind.TENSOR, traced, has_axis=name in torch_words.SIZED_LAYERS)
+        return Value(Kind.TENSOR, traced, has_axis=name in vocabulary.SIZED_LAYERS)
 
     def _result(self, callee: Function, given: list[Value], caller: Scope) -> Value:
         result = declared(callee.node.returns)

@@ -2,8 +2,7 @@
 
 import ast
 
-from traceready.analysis import operators, syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import operators, syntax, vocabulary
 from traceready.analysis.values import (
     NUMBERS,
     SEQUENCES,
@@ -111,18 +110,18 @@ def _torch(dotted: str, call: ast.Call, given: list[Value]) -> Value:
     name = dotted.rpartition(".")[2]
     if name == "Parameter":
         return Value(Kind.TENSOR, Traced.FX)
-    if name in torch_words.LEGACY_TYPES or name == "Variable":
+    if name in vocabulary.LEGACY_TYPES or name == "Variable":
         return derived(Kind.TENSOR, *given)
-    if layer := torch_words.layer_name(dotted):
+    if layer := vocabulary.layer_name(dotted):
         if syntax.keyword(call, "return_indices"):
             return Value(Kind.MODULE)
         element = None
-        if layer in torch_words.CONTAINERS and call.args:
+        if layer in vocabulary.CONTAINERS and call.args:
             element = join(given) if layer == "Sequential" else given[0].item()
         return Value(Kind.MODULE, element=element, cls=dotted)
     if dotted == "torch.Size":
         return derived(Kind.SHAPE, *given)
-    if not torch_words.torch_name(dotted):
+    if not vocabulary.torch_name(dotted):
         return unknown(*given) if "checkpoint" in dotted else UNKNOWN
     if not call.args:
         return _operation(name, call, UNKNOWN, given, len(given))
@@ -143,8 +142,8 @@ def method_result(name: str, call: ast.Call, owner: Value, given: list[Value]) -
     if owner.kind is Kind.SHAPE and name == "numel":
         return owner.item()
     may_be_tensor = owner.kind is Kind.UNKNOWN and (
-        name in torch_words.TENSOR_METHODS
-        or (owner.traced and name in (*torch_words.ARRAY_METHODS, "item", "any", "all", "to"))
+        name in vocabulary.TENSOR_METHODS
+        or (owner.traced and name in (*vocabulary.ARRAY_METHODS, "item", "any", "all", "to"))
     )
     if owner.is_tensor or may_be_tensor:
         return _operation(name, call, owner, given, len(call.args))
@@ -163,19 +162,19 @@ def _operation(name: str, call: ast.Call, first: Value, rest: list[Value], loose
         return Value(Kind.NUMPY, first.traced, contents=bool(first.traced))
     if name in ("equal", "allclose"):
         return derived(Kind.BOOL, first, *rest)._replace(contents=True)
-    if name in torch_words.PREDICATES:
+    if name in vocabulary.PREDICATES:
         return Value(Kind.BOOL, Traced.NO if name == "is_tensor" else operators.metadata(first))
-    if name in torch_words.NOT_TENSORS and not (name == "type" and rest):
+    if name in vocabulary.NOT_TENSORS and not (name == "type" and rest):
         return UNKNOWN
     result = derived(Kind.TENSOR, first, *rest)
     along_axis = syntax.keyword(call, "dim") or (loose and rest[0].kind is Kind.INT)
-    if name in torch_words.TUPLE_RESULTS or (name in torch_words.PAIR_WITH_DIM and along_axis):
+    if name in vocabulary.TUPLE_RESULTS or (name in vocabulary.PAIR_WITH_DIM and along_axis):
         parts = sequence_of(Kind.TUPLE, result._replace(has_axis=name in ("chunk", "split")))
         return parts._replace(proxied=True)
     if (name == "where" and not rest) or syntax.keywords(call).keys() & _ASK_FOR_TUPLES:
         return unknown(first, *rest)
-    if name in torch_words.PAIR_WITH_DIM and loose and not rest[0].is_tensor:
+    if name in vocabulary.PAIR_WITH_DIM and loose and not rest[0].is_tensor:
         return unknown(first, *rest)
-    sized = name in torch_words.SIZED_METHODS and loose > 1
-    kept = name in torch_words.ELEMENTWISE and first.has_axis
-    return result._replace(has_axis=sized or kept or name in torch_words.WITH_AXIS)
+    sized = name in vocabulary.SIZED_METHODS and loose > 1
+    kept = name in vocabulary.ELEMENTWISE and first.has_axis
+    return result._replace(has_axis=sized or kept or name in vocabulary.WITH_AXIS)

@@ -3,15 +3,14 @@
 import ast
 from enum import Enum, auto
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import syntax, vocabulary
 from traceready.analysis.facts import Facts
 from traceready.analysis.values import NUMBERS, SEQUENCES, Kind, Traced
 
-_BUILDERS = torch_words.FACTORIES | torch_words.FROM_DATA | {*torch_words.LEGACY_TYPES}
-_MOVES = torch_words.words("to cuda type_as type")
-_HOST = torch_words.words("numpy item tolist cpu")
-_SHAPE_ONLY = torch_words.words("view_as expand_as reshape_as")
+_BUILDERS = vocabulary.FACTORIES | vocabulary.FROM_DATA | {*vocabulary.LEGACY_TYPES}
+_MOVES = vocabulary.words("to cuda type_as type")
+_HOST = vocabulary.words("numpy item tolist cpu")
+_SHAPE_ONLY = vocabulary.words("view_as expand_as reshape_as")
 
 
 class Fate(Enum):
@@ -114,7 +113,7 @@ def _operation_on(node: ast.AST, facts: Facts) -> ast.AST | None:
 
 
 def _is_layer(call: ast.Call, facts: Facts) -> bool:
-    return torch_words.layer_name(facts.value(call.func).cls) in torch_words.SIZED_LAYERS
+    return vocabulary.layer_name(facts.value(call.func).cls) in vocabulary.SIZED_LAYERS
 
 
 def _partners(node: ast.AST, operation: ast.AST, facts: Facts) -> list[ast.expr]:

@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import syntax, vocabulary
 from traceready.analysis.definitions import Definitions
 from traceready.analysis.names import Names
 from traceready.analysis.scopes import Function, Scope
@@ -14,11 +13,11 @@ Carrier = Callable[[ast.AST, ast.AST], ast.AST | None]
 """Given a node and its parent: the node that carries its value further, if one does."""
 
 _INT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
-_COUNTING = torch_words.SIZED_FACTORIES | torch_words.SIZED_METHODS
-_COUNTING |= torch_words.words("topk narrow pad arange split chunk interpolate eye unflatten")
+_COUNTING = vocabulary.SIZED_FACTORIES | vocabulary.SIZED_METHODS
+_COUNTING |= vocabulary.words("topk narrow pad arange split chunk interpolate eye unflatten")
 _WITH_IN_PLACE_FLAG = ("dropout", "relu", "leaky_relu", "elu", "silu", "hard")
-_TYPE_TESTS = torch_words.words("isinstance is_tensor type")
-_METADATA = torch_words.words("shape size dim ndim numel dtype device is_cuda")
+_TYPE_TESTS = vocabulary.words("isinstance is_tensor type")
+_METADATA = vocabulary.words("shape size dim ndim numel dtype device is_cuda")
 
 
 class Uses:
@@ -75,7 +74,7 @@ class Uses:
     def operation(self, call: ast.Call) -> str:
         """The name of the torch function, or of the method, that is called."""
         if dotted := self.names.dotted(call.func, self.scope):
-            return torch_words.torch_name(dotted)
+            return vocabulary.torch_name(dotted)
         is_own = isinstance(self.scope, Function) and self.scope.own_attribute(call.func)
         is_method = isinstance(call.func, ast.Attribute) and not is_own
         local = is_method and self.names.resolve(call.func, self.scope)
@@ -87,13 +86,13 @@ class Uses:
         if call is None or isinstance(parent, ast.keyword):
             return False
         dotted, name = self.names.dotted(call.func, self.scope), self.operation(call)
-        if torch_words.layer_name(dotted) in torch_words.SIZED_LAYERS:
+        if vocabulary.layer_name(dotted) in vocabulary.SIZED_LAYERS:
             return node in call.args[: 1 if "Norm" in dotted else 2]
         one_of_several = isinstance(parent, syntax.Display) or len(call.args) > 1
         if dotted:
             listed = name in ("reshape", "full") and isinstance(parent, syntax.Display)
-            return listed or (name in torch_words.SIZED_FACTORIES and one_of_several)
-        return name in torch_words.SIZED_METHODS and one_of_several
+            return listed or (name in vocabulary.SIZED_FACTORIES and one_of_several)
+        return name in vocabulary.SIZED_METHODS and one_of_several
 
     def shows_int(self, node: ast.AST) -> bool:
         """Whether int arithmetic on this node ends as a size, or as the bound of a `range`."""
@@ -115,13 +114,13 @@ class Uses:
         if isinstance(parent, ast.Attribute):
             if parent.attr == "size":  # A numpy array's `size` is not called.
                 return syntax.method_call(self.scope.parent(parent), "size") is read
-            return parent.attr in torch_words.TENSOR_METHODS
+            return parent.attr in vocabulary.TENSOR_METHODS
         if isinstance(parent, ast.BinOp):
             return isinstance(parent.op, ast.MatMult)
         if isinstance(parent, ast.Call) and parent.args and parent.args[0] is read:
             dotted = self.names.dotted(parent.func, self.scope)
-            name = torch_words.torch_name(dotted)
-            return ".functional." in dotted or name in torch_words.ELEMENTWISE
+            name = vocabulary.torch_name(dotted)
+            return ".functional." in dotted or name in vocabulary.ELEMENTWISE
         return False
 
     def is_type_tested(self, read: ast.AST) -> bool:
@@ -160,13 +159,13 @@ class Uses:
         """A `Carrier` for the views of a tensor."""
         if isinstance(parent, ast.Subscript):
             return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
-        if isinstance(parent, ast.Attribute) and parent.attr in torch_words.ALIASING:
+        if isinstance(parent, ast.Attribute) and parent.attr in vocabulary.ALIASING:
             call = self.scope.parent(parent)
             return call if isinstance(call, ast.Call) and call.func is parent else parent
         call = None if self.is_written(node) else self.consumer(node)
         is_function = call and self.names.dotted(call.func, self.scope)
         return (
-            call if call and is_function and self.operation(call) in torch_words.ALIASING else None
+            call if call and is_function and self.operation(call) in vocabulary.ALIASING else None
         )
 
     def is_written(self, end: ast.AST) -> bool:
@@ -174,7 +173,7 @@ class Uses:
         parent = self.scope.parent(end)
         if isinstance(parent, ast.Attribute | ast.Subscript) and end is parent.value:
             stored = not isinstance(parent.ctx, ast.Load)
-            return stored or torch_words.is_in_place(syntax.last_name(parent))
+            return stored or vocabulary.is_in_place(syntax.last_name(parent))
         if isinstance(parent, ast.AugAssign):
             return end is parent.target
         if isinstance(parent, ast.keyword):
@@ -182,7 +181,7 @@ class Uses:
         if not isinstance(parent, ast.Call) or end not in parent.args[:1]:
             return False
         is_function = bool(self.names.dotted(parent.func, self.scope))
-        in_place = is_function and torch_words.is_in_place(syntax.last_name(parent.func))
+        in_place = is_function and vocabulary.is_in_place(syntax.last_name(parent.func))
         flagged = is_function and getattr(parent.args[-1], "value", None) is True
         flagged = flagged and syntax.last_name(parent.func).startswith(_WITH_IN_PLACE_FLAG)
         return in_place or flagged or syntax.keyword(parent, "inplace") is not None
@@ -206,7 +205,7 @@ class Uses:
         name = self.operation(call) if call else ""
         if call and self.names.dotted(call.func, self.scope):
             return bool(name) and name != "batch_norm"  # It updates the statistics that it gets.
-        return name in torch_words.TENSOR_METHODS | torch_words.ELEMENTWISE | torch_words.ALIASING
+        return name in vocabulary.TENSOR_METHODS | vocabulary.ELEMENTWISE | vocabulary.ALIASING
 
     def is_only_read(self, node: ast.AST) -> bool:
         """Whether the tensor is neither changed, returned, stored nor given to unknown code."""
@@ -237,17 +236,17 @@ class Uses:
                 dotted, name = self.names.dotted(part.func, self.scope), self.operation(part)
                 plain = dotted.startswith("math.") or dotted.removeprefix("builtins.") in _PURE
                 known = name if dotted else name in _PURE_METHODS
-                effects = torch_words.is_in_place(name) or name in torch_words.RANDOM
+                effects = vocabulary.is_in_place(name) or name in vocabulary.RANDOM
                 if not plain and (not known or effects or syntax.keyword(part, "inplace")):
                     return False
         return True
 
 
-_PURE = torch_words.words("int float len min max abs round tuple list bool sum isinstance")
+_PURE = vocabulary.words("int float len min max abs round tuple list bool sum isinstance")
 _PURE_METHODS = (
-    torch_words.TENSOR_METHODS
-    | torch_words.ARRAY_METHODS
-    | torch_words.ELEMENTWISE
-    | torch_words.ALIASING
-    | torch_words.words("any all item norm isnan isinf isfinite std var sign round floor triu tril")
+    vocabulary.TENSOR_METHODS
+    | vocabulary.ARRAY_METHODS
+    | vocabulary.ELEMENTWISE
+    | vocabulary.ALIASING
+    | vocabulary.words("any all item norm isnan isinf isfinite std var sign round floor triu tril")
 )

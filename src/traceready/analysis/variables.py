@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from traceready.analysis import operators, syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import operators, syntax, vocabulary
 from traceready.analysis.annotations import declared
 from traceready.analysis.callers import Callers
 from traceready.analysis.evidence import Evidence
@@ -183,8 +182,8 @@ class Variables:
             if not isinstance(call, ast.Call) or call.args != [read]:
                 continue
             if function.own_attribute(call.func) and function.always_runs(call):
-                layer = torch_words.layer_name(self.inference.value(call.func, function).cls)
-                if layer in torch_words.SIZED_LAYERS - torch_words.TUPLE_LAYERS:
+                layer = vocabulary.layer_name(self.inference.value(call.func, function).cls)
+                if layer in vocabulary.SIZED_LAYERS - vocabulary.TUPLE_LAYERS:
                     is_tested = any(map(self.inference.uses(function).is_type_tested, reads))
                     return value._replace(kind=Kind.TENSOR, presumed=is_tested)
         return value
@@ -227,7 +226,7 @@ class Variables:
             value = Value(Kind.TENSOR, Traced.FX, optional=name == "bias")
         if not values and name in _SIZES_OF_LAYERS and self._is_sized_layer(cls):
             value = sequence_of(Kind.TUPLE, Value(Kind.INT, natural=True))
-        is_container = torch_words.layer_name(value.cls) in torch_words.CONTAINERS
+        is_container = vocabulary.layer_name(value.cls) in vocabulary.CONTAINERS
         grows = is_container or value.kind is Kind.LIST
         if grows or value.kind is Kind.UNKNOWN or value.presumed:
             for function, reads in self.reads_of(cls, name):

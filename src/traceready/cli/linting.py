@@ -14,17 +14,14 @@ from traceready.report.formats import FORMATS, print_findings
 from traceready.report.terminal import Printer, printable
 from traceready.report.totals import print_statistics, summary
 from traceready.settings import Configuration, Overrides
-from traceready.targets import ALL_TARGETS
+from traceready.targets import ALL_TARGETS, DEFAULT_TARGETS, TARGETS
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files or folders (default: .); - is stdin")
-    add(
-        "--target",
-        action="append",
-        help=f"{', '.join(ALL_TARGETS)}, a comma-separated list, or all (default: all but script)",
-    )
+    choices = f"{', '.join(TARGETS)}, several with commas, or all for {','.join(ALL_TARGETS)}"
+    add("--target", action="append", help=f"{choices} (default: {','.join(DEFAULT_TARGETS)})")
     add("--select", action="append", metavar="RULES", help="run only these rules or topics")
     add("--ignore", action="append", metavar="RULES", help="leave out these rules or topics")
     add("--output-format", choices=FORMATS, default="full", help="(default: full)")

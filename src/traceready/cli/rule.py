@@ -2,14 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from traceready.engine import rules_named
 from traceready.errors import TracereadyError
 from traceready.report.terminal import Printer
 from traceready.rules import Rule, all_rules
-from traceready.targets import ALL_TARGETS
+from traceready.targets import TARGETS, minding
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CATALOGUES = (_PACKAGE / "rewrites", _PACKAGE.parents[1] / "rewrites")  # A wheel; a checkout.
@@ -34,11 +33,8 @@ def _print_list(rules: list[Rule], out: Printer) -> None:
         out.line(out.styled(topic, "bold"))
         for rule in (rule for rule in rules if rule.topic == topic):
             name = out.styled(rule.name.ljust(room), "cyan")
-            out.line(f"  {name}  {rule.summary} {out.styled(_targets(rule.breaks), 'dim')}")
-
-
-def _targets(names: Iterable[str]) -> str:
-    return f"[{', '.join(sorted(names, key=ALL_TARGETS.index))}]"
+            targets = out.styled(f"[{', '.join(minding(rule.causes, TARGETS))}]", "dim")
+            out.line(f"  {name}  {rule.summary} {targets}")
 
 
 def _print_page(name: str, out: Printer) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from traceready.analysis import syntax
+from traceready.causes import Cause
 
 
 @dataclass(eq=False, repr=False)
@@ -121,11 +122,18 @@ class Fix:
     """What the analysis could not prove. A fix without one is safe."""
     claims: Sequence[str] = ()
     """Such as new names. Of the fixes that want the same one, the later ones wait a round."""
+    cures: Cause | None = None
+    """The causes that it removes, if not all. It helps only the targets that mind one of them."""
 
 
-def fix(*edits: Edit, assuming: str | None = None, claims: Sequence[str] = ()) -> Fix:
+def fix(
+    *edits: Edit,
+    assuming: str | None = None,
+    claims: Sequence[str] = (),
+    cures: Cause | None = None,
+) -> Fix:
     """A fix, which is safe unless it is `assuming` something."""
-    return Fix(edits, assuming, claims)
+    return Fix(edits, assuming, claims, cures)
 
 
 def call_of(

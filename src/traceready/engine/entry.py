@@ -9,7 +9,7 @@ from traceready.engine.selection import Selection, rules_named
 from traceready.errors import TracereadyError
 from traceready.findings import Finding, Rewrite
 from traceready.source import MAX_BYTES, SourceError, decode
-from traceready.targets import ALL_TARGETS, DEFAULT_TARGETS, parse_targets
+from traceready.targets import DEFAULT_TARGETS, TARGETS, parse_targets
 
 
 def rewrite(
@@ -40,11 +40,11 @@ def rewrite(
 
 
 def findings_in(path: str | os.PathLike[str]) -> list[Finding]:
-    """A file's findings for all targets; none if it cannot be read or parsed."""
+    """A file's findings for every target; none if it cannot be read or parsed."""
     try:
         home = Path(path).resolve()
         text = decode(home.read_bytes())[0]
-        return check_text(text, Selection(ALL_TARGETS), path=home, label=os.fspath(path))
+        return check_text(text, Selection(tuple(TARGETS)), path=home, label=os.fspath(path))
     except (OSError, ValueError, SourceError):
         return []
 

@@ -16,7 +16,7 @@ from traceready.engine.suppression import Suppressions
 from traceready.findings import Finding
 from traceready.rules import Hit, Rule, Where
 from traceready.source import SourceError
-from traceready.targets import ALL_TARGETS
+from traceready.targets import TARGETS, minding, parse_targets
 
 
 class Proposal(NamedTuple):
@@ -43,6 +43,8 @@ class Search:
         self.label = label
         self.skip = skip
         self._rules = selection.rules()
+        self._listed = parse_targets(["all", *selection.targets])
+        """The targets that a finding may name."""
         self._tables: dict[Where, dict[type, dict[str, list[Rule]]]] = {}
 
     def run(self, analysis: Analysis) -> list[Proposal]:
@@ -85,12 +87,15 @@ class Search:
         node, source = hit.node, facts.function.module.source
         if any(isinstance(outer, ast.JoinedStr) for outer in facts.function.ancestors(node)):
             return  # It only makes text, and an edit would show in `f"{x=}"`.
-        suffering = facts.targets_at(node) & set(rule.breaks if hit.breaks is None else hit.breaks)
-        if suffering.isdisjoint(ALL_TARGETS if rule.always else self.selection.targets):
+        seeing, causes = facts.targets_at(node), rule.causes if hit.causes is None else hit.causes
+        suffering = minding(causes, (name for name in self._listed if name in seeing))
+        chosen = [name for name in suffering if rule.always or name in self.selection.targets]
+        if not chosen:
             return
         line, column = syntax.position(node)
         end_line, end_column = syntax.end_position(node)
-        change = hit.fix and _minding_borrowers(hit.fix, facts)
+        helps = hit.fix and minding(hit.fix.cures or causes, chosen)
+        change = _with_borrowers(hit.fix, facts) if hit.fix and helps else None
         assumption = change and change.assumption
         finding = Finding(
             self.label,
@@ -100,17 +105,17 @@ class Search:
             source.column(end_line, end_column) + 1,
             rule.name,
             hit.message,
-            tuple(target for target in ALL_TARGETS if target in suffering),
-            tuple(target for target in ALL_TARGETS if target in suffering & rule.silent),
-            fix=None if hit.fix is None else "unsafe" if assumption else "safe",
+            suffering,
+            tuple(name for name in suffering if causes & TARGETS[name].silent),
+            fix=None if change is None else "unsafe" if assumption else "safe",
             assumption=assumption or None,
-            remedy=None if hit.fix else rule.remedy,
+            remedy=None if change else rule.remedy,
         )
         yield Proposal(finding, facts.function, change)
 
 
-def _minding_borrowers(change: Fix, facts: Facts) -> Fix:
-    """What a fix adds to a class, another class that has only borrowed the method lacks."""
+def _with_borrowers(change: Fix, facts: Facts) -> Fix:
+    """Make a fix unsafe if it adds to a class whose method another class borrows."""
     function = facts.function
     places = (edit.beside for edit in change.edits if isinstance(edit, Insert))
     adds = any(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from traceready.errors import TracereadyError
 from traceready.rules import Rule, all_rules
-from traceready.targets import DEFAULT_TARGETS
+from traceready.targets import DEFAULT_TARGETS, minding
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Selection:
             rule
             for name, rule in all_rules().items()
             if name not in self.ignore and (self.select is None or name in self.select)
-            if rule.always or not rule.breaks.isdisjoint(self.targets)
+            if rule.always or minding(rule.causes, self.targets)
         ]
 
 

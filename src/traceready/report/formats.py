@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from traceready.batch import Excerpt, location
+from traceready.causes import AFTER_A_MOVE
 from traceready.findings import Finding
 from traceready.report.terminal import Printer, printable, width
 from traceready.rules import all_rules
+from traceready.targets import minding
 
 _MAX_LINES = 3
 _MAX_COLUMNS = 160
@@ -102,10 +104,11 @@ def _colour(finding: Finding) -> str:
 def _notes(finding: Finding) -> Iterator[str]:
     silent = finding.silent
     loud = [target for target in finding.targets if target not in silent]
+    moved = minding(all_rules()[finding.rule].causes & AFTER_A_MOVE, loud)
+    loud = [target for target in loud if target not in moved]
     harms = [f"{listed(silent)} {'are' if silent[1:] else 'is'} silently wrong"] if silent else []
     harms += [f"{listed(loud)} {'fail' if loud[1:] else 'fails'}"] if loud else []
-    if loud and all_rules()[finding.rule].on_move:
-        harms[-1] = f"{listed(loud)} can fail after a move to another device"
+    harms += [f"{listed(moved)} can fail after a move to another device"] if moved else []
     yield "; ".join(harms)
     if finding.fix == "safe":
         yield "fix (safe): `traceready fix` applies it"

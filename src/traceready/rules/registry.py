@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from traceready.analysis.facts import Facts
+from traceready.causes import Cause
 from traceready.editing.edits import Fix
 
 
@@ -28,8 +29,8 @@ class Hit:
     node: ast.expr | ast.stmt | ast.arg
     message: str
     fix: Fix | None = None
-    breaks: Collection[str] | None = None
-    """The targets that suffer here, if not those of the rule."""
+    causes: Cause | None = None
+    """Those of the rule's causes that apply here; None for all of them."""
 
 
 Check = Callable[[Any, Facts], Hit | None]
@@ -41,13 +42,11 @@ class Rule:
     name: str
     check: Check
     on: tuple[type[ast.AST], ...]
-    breaks: frozenset[str]
-    silent: frozenset[str]
+    causes: Cause
     remedy: str
-    names: frozenset[str]
-    where: Where
-    always: bool
-    on_move: bool = False
+    names: Collection[str] = ()
+    where: Where = Where.FORWARD
+    always: bool = False
 
     @property
     def summary(self) -> str:
@@ -62,30 +61,24 @@ _RULES: dict[str, Rule] = {}
 
 
 def rule(
-    name: str,
-    *,
     on: type[ast.AST] | tuple[type[ast.AST], ...],
-    breaks: Collection[str],
+    causes: Cause,
+    *,
     remedy: str,
-    silent: Collection[str] = (),
     names: Collection[str] = (),
     where: Where = Where.FORWARD,
     always: bool = False,
-    on_move: bool = False,
 ) -> Callable[[C], C]:
-    """Register a check for each node of the types `on`; `ast.FunctionDef` is the function itself.
+    """Register a function as the rule of its name, with hyphens for the underscores.
 
-    `breaks` lists the targets that fail, and `silent` those that give wrong values instead.
-    With `names`, only the calls and attributes that end in one of them are checked.
-    A rule that is `always` on runs whichever targets are chosen.
-    With `on_move`, the harm shows after a move to another device, rather than in the capture.
+    It is called for each node of the types `on`; `ast.FunctionDef` is the function itself.
+    With `names`, it is called only for the calls and attributes that end in one of them.
+    It runs if a chosen target minds one of its `causes`, or else if it is `always` on.
     """
 
     def register(check: C) -> C:
-        kinds = on if isinstance(on, tuple) else (on,)
-        sets = frozenset({*breaks, *silent}), frozenset(silent)
-        named = frozenset(names)
-        _RULES[name] = Rule(name, check, kinds, *sets, remedy, named, where, always, on_move)
+        name, kinds = check.__name__.replace("_", "-"), on if isinstance(on, tuple) else (on,)
+        _RULES[name] = Rule(name, check, kinds, causes, remedy, names, where, always)
         return check
 
     return register

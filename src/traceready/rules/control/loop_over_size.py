@@ -1,18 +1,13 @@
 import ast
 
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Decorate, Fix, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Traced, rule
+from traceready.rules.shared import arithmetic
 
 
 @rule(
-    "loop-over-size",
-    on=(ast.For, ast.ListComp, ast.GeneratorExp),
-    breaks={FX, EXPORT, ONNX},
-    silent={TRACE},
+    (ast.For, ast.ListComp, ast.GeneratorExp),
+    Cause.SIZE_LOOP | Cause.PROXY | Cause.UNRECORDED,
     remedy="work on the whole tensor at once, or export the model for one size",
 )
 def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts) -> Hit | None:
@@ -22,7 +17,7 @@ def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts
     if not traced:
         return None
     message = "a graph makes as many steps as the example needed"
-    return Hit(source, message, _as_one_step(facts), arithmetic.suffering(traced))
+    return Hit(source, message, _as_one_step(facts), arithmetic.causes(traced))
 
 
 def _steps(source: ast.expr, facts: Facts) -> Traced:

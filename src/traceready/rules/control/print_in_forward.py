@@ -1,36 +1,28 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Define, Fix, Replace, fix
-from traceready.rules.control.logging import is_logging
-from traceready.rules.fx.conditions import traced_name
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared.conditions import traced_name
+from traceready.rules.shared.output import is_logging
 
 
-@rule(
-    "print-in-forward",
-    on=ast.Expr,
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    remedy="log from a forward hook",
-)
+@rule(ast.Expr, Cause.TENSOR_TO_TEXT | Cause.UNSCRIPTABLE, remedy="log from a forward hook")
 def print_in_forward(statement: ast.Expr, facts: Facts) -> Hit | None:
     """Formatting a traced value needs its contents, and TorchScript has no logging."""
     call = statement.value
     if not isinstance(call, ast.Call) or not is_logging(statement, facts):
         return None
     parts = list(ast.walk(call))
-    breaks = set[str]()
+    causes = Cause(0)
     if any(_needs_number(part, facts) for part in parts):
-        breaks |= {FX, EXPORT, ONNX}
+        causes |= Cause.TENSOR_TO_TEXT
     scripts = facts.calls(call, "builtins.print", "warnings.warn") and not call.keywords
     if not scripts or any(map(_has_format, parts)):
-        breaks.add(SCRIPT)
-    if not breaks:
+        causes |= Cause.UNSCRIPTABLE
+    if not causes:
         return None
-    change = _eager_only(statement, FX in breaks, facts)
-    return Hit(call, "this output cannot be made while the model is captured", change, breaks)
+    change = _eager_only(statement, Cause.TENSOR_TO_TEXT in causes, facts)
+    return Hit(call, "this output cannot be made while the model is captured", change, causes)
 
 
 def _has_format(node: ast.AST) -> bool:

@@ -1,23 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Fix, fix
-from traceready.rules.devices.lazy_cache import cached_name
-from traceready.rules.fx import conditions
-from traceready.rules.fx.conditional_pad import padding_in
-from traceready.rules.fx.raise_on_shape import usual_outcome
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared import arithmetic, conditions
+from traceready.rules.shared.branches import cached_name, padding_in, usual_outcome
 
 
 @rule(
-    "shape-branch",
-    on=(ast.If, ast.IfExp, ast.While),
-    breaks={FX, EXPORT, ONNX},
-    silent={TRACE},
+    (ast.If, ast.IfExp, ast.While),
+    Cause.SIZE_BRANCH | Cause.PROXY,
     remedy="write one path for all sizes, or let `traceready.prepare` keep one behind a guard",
 )
 def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:
@@ -43,9 +34,9 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
     if not sizes and not any(isinstance(part, ast.Attribute) for part in ast.walk(test)):
         return None  # A flag that is passed in.
     traced = max((facts.value(size).traced for size in sizes), default=None)
-    breaks = arithmetic.suffering(traced) if traced else {FX}
+    causes = arithmetic.causes(traced) if traced else Cause.PROXY
     change = None if isinstance(branch, ast.While) else _not_empty(test, facts)
-    return Hit(test, "a graph keeps only the arm that the example took", change, breaks)
+    return Hit(test, "a graph keeps only the arm that the example took", change, causes)
 
 
 def _not_empty(test: ast.expr, facts: Facts) -> Fix | None:

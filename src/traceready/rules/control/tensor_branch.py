@@ -1,24 +1,19 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Hole, Replace, chain, fix
-from traceready.rules.fx import conditions
-from traceready.rules.fx.raise_on_shape import usual_outcome
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared import conditions
+from traceready.rules.shared.branches import usual_outcome
 
-_CAN_BE_INFINITE = torch_words.words(
+_CAN_BE_INFINITE = vocabulary.words(
     "div divide reciprocal log log2 log10 log1p sqrt rsqrt pow exp acos asin atanh norm std inverse"
 )
 
 
 @rule(
-    "tensor-branch",
-    on=(ast.If, ast.IfExp, ast.While),
-    breaks={FX, EXPORT, ONNX},
-    silent={TRACE},
+    (ast.If, ast.IfExp, ast.While),
+    Cause.TENSOR_BRANCH,
     remedy="use `torch.cond`, or `torch.where` on arms that are finite for every input",
 )
 def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:

@@ -1,17 +1,13 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    "constant-changed-in-place",
-    on=(ast.Assign, ast.AnnAssign),
-    breaks=(),
-    silent={FX, TRACE},
+    (ast.Assign, ast.AnnAssign),
+    Cause.CONSTANT_FOLDING | Cause.UNRECORDED,
     remedy="compute a new tensor, as in `total = total + part`",
 )
 def constant_changed_in_place(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit | None:
@@ -33,5 +29,5 @@ def constant_changed_in_place(statement: ast.Assign | ast.AnnAssign, facts: Fact
         built,
         f"every call of the graph writes into the same `{target.id}`",
         fix(Replace(built, new)) if source else None,
-        None if from_data else {FX},
+        None if from_data else Cause.CONSTANT_FOLDING,
     )

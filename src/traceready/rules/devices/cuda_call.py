@@ -1,20 +1,17 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement
 from traceready.analysis.names import Global
 from traceready.editing.edits import Code, Fix, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _MEANT = "`{}` is on the device that was meant"
 
 
 @rule(
-    "cuda-call",
-    on=ast.Call,
+    ast.Call,
+    Cause.NAMED_GPU,
     names={"cuda", "to"},
-    breaks={FX, TRACE, SCRIPT, EXPORT, ONNX},
     remedy="move the model and its inputs outside `forward`, and use `.to(x.device)` within",
 )
 def cuda_call(call: ast.Call, facts: Facts) -> Hit | None:

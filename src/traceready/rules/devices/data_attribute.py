@@ -1,21 +1,16 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 
 _KEEPS_NO_HOLD = ("new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor")
+_READ = Cause.DATA_ATTRIBUTE | Cause.UNRECORDED
 
 
 @rule(
-    "data-attribute",
-    on=ast.Attribute,
+    ast.Attribute,
+    Cause.DATA_ATTRIBUTE | Cause.UNRECORDED | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"data"},
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    silent={TRACE},
     remedy="read through `.detach()`; change a tensor under `torch.no_grad()`, outside `forward`",
 )
 def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -37,16 +32,13 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
         change = fix(Replace(node, node.value), assuming=doubt)
     elif facts.uses.is_ever_written(node):
         message = "a graph does not record a change through `.data`"
-        return Hit(node, message, _out_of_place(node, statement, facts), _READ | {FX})
+        return Hit(node, message, _out_of_place(node, statement, facts), _READ | Cause.PROXY)
     else:
         if not doubt and _may_change_later(node, facts):
             doubt = "no gradient needs the values before they change"
         change = fix(Replace(node, Code("x.detach()", x=node.value)), assuming=doubt)
-    breaks = _READ if value.traced is Traced.INPUT else _READ - {TRACE}
-    return Hit(node, "`.data` takes this tensor out of the graph", change, breaks)
-
-
-_READ = {TRACE, EXPORT, ONNX}
+    causes = _READ if value.traced is Traced.INPUT else Cause.DATA_ATTRIBUTE
+    return Hit(node, "`.data` takes this tensor out of the graph", change, causes)
 
 
 def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:

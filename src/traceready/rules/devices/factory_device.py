@@ -1,21 +1,16 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement, vocabulary
 from traceready.analysis.placement import Fate
 from traceready.editing.edits import ChangeCall, Code, Edit, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    "factory-device",
-    on=ast.Call,
-    names=torch_words.FACTORIES | {"stack"},
-    breaks={FX, TRACE, EXPORT, ONNX},
+    ast.Call,
+    Cause.STAYS_ON_CPU,
+    names=vocabulary.FACTORIES | {"stack"},
     remedy="pass `device=x.device`, where `x` is the tensor that it is used with",
-    on_move=True,
 )
 def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
     """A factory with no device builds on the CPU, wherever the model is."""
@@ -32,7 +27,7 @@ def factory_device(call: ast.Call, facts: Facts) -> Hit | None:
         return Hit(call, message)
     device = Code("x.device", x=source)
     edit: Edit = ChangeCall(call, add={"device": device})
-    if name in torch_words.RANDOM_FACTORIES or name == "stack":  # A GPU has its own random stream.
+    if name in vocabulary.RANDOM_FACTORIES or name == "stack":  # A GPU has its own random stream.
         edit = Replace(call, Code("x.to(device)", x=call, device=device))
     doubt = None
     if not certain:

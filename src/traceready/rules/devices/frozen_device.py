@@ -1,19 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import ChangeCall, Code, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    "frozen-device",
-    on=ast.Call,
+    ast.Call,
+    Cause.COPIED_DEVICE,
     names={"zeros", "ones", "empty", "full"},
-    breaks={TRACE},
     remedy="use `x.new_zeros(size, dtype=...)` and its kind",
-    on_move=True,
 )
 def frozen_device(call: ast.Call, facts: Facts) -> Hit | None:
     """A trace writes `device=x.device` down as the example's device."""

@@ -1,21 +1,17 @@
 import ast
 
 from traceready.analysis import placement
-from traceready.analysis.facts import Facts
 from traceready.analysis.names import Global
 from traceready.analysis.placement import Fate
 from traceready.editing.edits import Code, Fix, Replace, fix
-from traceready.rules.devices import buffers, hoisting
-from traceready.rules.registry import Hit, rule
-from traceready.targets import ALL_TARGETS
+from traceready.rules import Cause, Facts, Hit, rule
+from traceready.rules.shared import buffers, hoisting
 
 
 @rule(
-    "global-tensor",
-    on=ast.Name,
-    breaks=ALL_TARGETS,
+    ast.Name,
+    Cause.STAYS_ON_CPU | Cause.UNSCRIPTABLE,
     remedy="keep it on the module, as a non-persistent buffer",
-    on_move=True,
 )
 def global_tensor(name: ast.Name, facts: Facts) -> Hit | None:
     """A module-level tensor stays on the CPU, and is captured as a constant without a name."""

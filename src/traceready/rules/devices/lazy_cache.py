@@ -1,18 +1,13 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Edit, Fix, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared.branches import cached_name, stored_in
 
 
 @rule(
-    "lazy-cache",
-    on=ast.If,
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    silent={TRACE},
+    ast.If,
+    Cause.SIZE_BRANCH | Cause.UNSCRIPTABLE,
     remedy="compute it on every call, or build the largest once and slice it",
 )
 def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
@@ -22,28 +17,6 @@ def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
         return None
     message = f"a graph keeps the `self.{name}` that was cached for the example"
     return Hit(branch.test, message, _uncached(branch, facts))
-
-
-def cached_name(branch: ast.If, facts: Facts) -> str | None:
-    """The attribute that this branch fills with a tensor made for the input.
-
-    The branch tests that attribute, or another that it sets, such as the cached length.
-    """
-    stored = {name: s for s in branch.body if (name := _stored_in(s, facts))}
-    own = facts.function.own_attribute
-    tested = (own(part) or syntax.string(part) for part in ast.walk(branch.test))
-    if not stored or stored.keys().isdisjoint(tested):
-        return None
-    values = {name: facts.value(getattr(s, "value", s)) for name, s in stored.items()}
-    return next((n for n, v in values.items() if v.is_tensor and v.traced is Traced.INPUT), None)
-
-
-def _stored_in(statement: ast.stmt, facts: Facts) -> str | None:
-    """`name` in `self.name = ...` and in `self.name[key] = ...`, unless that edits a tensor."""
-    target = syntax.only_target(statement)
-    if isinstance(target, ast.Subscript) and not facts.value(target.value).is_tensor:
-        target = target.value
-    return facts.function.own_attribute(target)
 
 
 def _uncached(branch: ast.If, facts: Facts) -> Fix | None:
@@ -56,7 +29,7 @@ def _uncached(branch: ast.If, facts: Facts) -> Fix | None:
     edits: list[Edit] = []
     names = []
     for step in branch.body:
-        target, name = syntax.only_target(step), _stored_in(step, facts)
+        target, name = syntax.only_target(step), stored_in(step, facts)
         if isinstance(target, ast.Name):
             steps.append(step)
             continue

@@ -1,9 +1,6 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Kind, Traced, Value
+from traceready.analysis import vocabulary
 from traceready.editing.edits import (
     ChangeCall,
     Code,
@@ -16,16 +13,13 @@ from traceready.editing.edits import (
     fix,
     tuple_of,
 )
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT, TRACE
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, Value, rule, syntax
 
 
 @rule(
-    "legacy-constructor",
-    on=ast.Call,
-    names={*torch_words.LEGACY_TYPES, "new", "type"},
-    breaks={FX, SCRIPT},
-    silent={TRACE},
+    ast.Call,
+    Cause.PROXY | Cause.UNSCRIPTABLE | Cause.UNRECORDED,
+    names={*vocabulary.LEGACY_TYPES, "new", "type"},
     remedy="use `torch.empty(size, dtype=...)` for sizes, and `torch.tensor(data, dtype=...)`",
 )
 def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
@@ -42,18 +36,19 @@ def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
     sized = any(facts.value(given).traced is Traced.INPUT for given in call.args)
     message = f"`{facts.text(call.func)}` " + ("freezes its sizes" if sized else "is not captured")
     change = None if call.keywords else _modern(call, owner, options or {}, facts)
-    if owner:
-        return Hit(call, message, change, {SCRIPT, TRACE} if sized else {SCRIPT})
     is_data = bool(change) and _is_data(facts.value(call.args[0])) if call.args else False
-    return Hit(call, message, change, None if sized else {FX, SCRIPT} if is_data else {SCRIPT})
+    causes = Cause.UNSCRIPTABLE | Cause.UNRECORDED if sized else Cause.UNSCRIPTABLE
+    if not owner and (sized or is_data):
+        causes |= Cause.PROXY
+    return Hit(call, message, change, causes)
 
 
 def _options(node: ast.expr, facts: Facts) -> dict[str, Hole] | None:
     """The keywords that say what a legacy type says; None if this is not one."""
     library, _, name = facts.dotted(node).rpartition(".")
-    if library not in ("torch", "torch.cuda") or name not in torch_words.LEGACY_TYPES:
+    if library not in ("torch", "torch.cuda") or name not in vocabulary.LEGACY_TYPES:
         return None
-    dtype = torch_words.LEGACY_TYPES[name]
+    dtype = vocabulary.LEGACY_TYPES[name]
     options: dict[str, Hole] = {"dtype": Code(f"torch.{dtype}")} if dtype else {}
     return options | ({"device": Quoted("cuda")} if library == "torch.cuda" else {})
 
@@ -66,7 +61,9 @@ def _cast(call: ast.Call, facts: Facts) -> Hit | None:
     assert tensor
     new = Code("x.to(a, b)", x=tensor, a=options.get("device", Quoted("cpu")), b=options["dtype"])
     change = None if "device" in options else fix(Replace(call, new))
-    return Hit(call, f"a graph cannot name `{facts.text(kind)}`", change, {FX, SCRIPT})
+    return Hit(
+        call, f"a graph cannot name `{facts.text(kind)}`", change, Cause.PROXY | Cause.UNSCRIPTABLE
+    )
 
 
 def _is_data(value: Value) -> bool:

@@ -1,25 +1,15 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import ChangeCall, Code, Edit, Fix, Replace, call_of, fix
-from traceready.rules.control.logging import is_logging
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic, numpy_scalars
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
+from traceready.rules.shared import arithmetic, numpy_scalars
+from traceready.rules.shared.output import is_logging
 
 _TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
 _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
 
 
-@rule(
-    "numpy-in-forward",
-    on=ast.Call,
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    silent={TRACE},
-    remedy="compute it with torch, or once in the constructor",
-)
+@rule(ast.Call, Cause.NUMPY, remedy="compute it with torch, or once in the constructor")
 def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
     dotted = facts.dotted(call.func)

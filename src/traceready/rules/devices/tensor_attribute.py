@@ -1,30 +1,24 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import vocabulary
 from traceready.analysis.classes import Store
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Class, Function
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Fix, Replace, fix
-from traceready.rules.devices import buffers
-from traceready.rules.registry import Hit, Where, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Where, rule, syntax
+from traceready.rules.shared import buffers
 
-_MAY_GIVE_ITSELF = torch_words.words(
+_MAY_GIVE_ITSELF = vocabulary.words(
     "to type type_as cuda cpu contiguous float double half bfloat16 long int bool flatten ravel "
     "atleast_1d atleast_2d atleast_3d requires_grad_"
 )
 
 
 @rule(
-    "tensor-attribute",
-    on=(ast.Assign, ast.AnnAssign),
-    breaks={FX, TRACE, EXPORT, ONNX},
+    (ast.Assign, ast.AnnAssign),
+    Cause.STAYS_ON_CPU,
     remedy="register it with `self.register_buffer(name, value, persistent=False)`",
     where=Where.CONSTRUCTOR,
     always=True,
-    on_move=True,
 )
 def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit | None:
     """A plain tensor attribute stays on the CPU, and is captured as a constant without a name."""
@@ -65,7 +59,7 @@ def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
         )
     if isinstance(node, ast.Call):
         name = facts.called_name(node)
-        if name[:1].isupper() and name != "Variable" and name not in torch_words.LEGACY_TYPES:
+        if name[:1].isupper() and name != "Variable" and name not in vocabulary.LEGACY_TYPES:
             return False
         if _is_parameter(node.func, facts):
             return False
@@ -107,7 +101,7 @@ def _as_buffer(
     declared = any(name in c.methods or getattr(c.variables.get(name), "value", 0) for c in family)
     if not value or not start or syntax.position(start) > syntax.position(statement):
         return None
-    if declared or name in torch_words.MODULE_ATTRIBUTES or name.startswith("__"):
+    if declared or name in vocabulary.MODULE_ATTRIBUTES or name.startswith("__"):
         return None
     reads = facts.attribute_reads(name)
     asked = (syntax.last_name(f.parent(read) or read) for f, read in reads)
@@ -163,7 +157,7 @@ def _assignment_doubt(
     if any(syntax.last_name(scope.parent(node) or node) == "numpy" for scope, node in outside):
         return "the tensor does not have to stay on the CPU"
     has_other_base = set(facts.classes.foreign_bases(cls)) != {"torch.nn.Module"}
-    if has_other_base and name in torch_words.LAYER_ATTRIBUTES:
+    if has_other_base and name in vocabulary.LAYER_ATTRIBUTES:
         return "the base class has no attribute of this name"
     return None
 

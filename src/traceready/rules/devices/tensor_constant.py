@@ -1,14 +1,10 @@
 import ast
 import struct
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
-from traceready.rules.devices.buffers import MAX_HALF
-from traceready.rules.devices.hoisting import hoisted
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.buffers import MAX_HALF
+from traceready.rules.shared.hoisting import hoisted
 
 _MAX_STACKED = 9
 _FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy")
@@ -16,13 +12,11 @@ _MESSAGE = "this tensor is captured as a constant without a name"
 
 
 @rule(
-    "tensor-constant",
-    on=ast.Call,
+    ast.Call,
+    Cause.STAYS_ON_CPU,
     names={"tensor", "as_tensor", "new_tensor", "from_numpy"},
-    breaks={FX, TRACE, EXPORT, ONNX},
     remedy="build it once, as a non-persistent buffer of the module",
     always=True,
-    on_move=True,
 )
 def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     """A tensor that `forward` builds from Python data is captured as a constant without a name."""

@@ -1,17 +1,14 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    "variable",
-    on=ast.Call,
+    ast.Call,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"Variable"},
-    breaks={FX, SCRIPT},
     remedy="`Variable(x)` means `x.detach()`",
 )
 def variable(call: ast.Call, facts: Facts) -> Hit | None:
@@ -28,4 +25,6 @@ def variable(call: ast.Call, facts: Facts) -> Hit | None:
             new = Code("x.requires_grad_(needs)", x=new, needs=needs)
         doubt = "the argument is never None" if value.optional else None
         change = None if syntax.unpacks(call) else fix(Replace(call, new), assuming=doubt)
-    return Hit(call, "`Variable` cannot be captured", change, None if value.traced else {SCRIPT})
+    return Hit(
+        call, "`Variable` cannot be captured", change, None if value.traced else Cause.UNSCRIPTABLE
+    )

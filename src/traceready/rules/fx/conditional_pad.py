@@ -1,20 +1,13 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
-
-_PAD = "torch.nn.functional.pad"
+from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared.branches import next_return, padding_in
 
 
 @rule(
-    "conditional-pad",
-    on=ast.If,
-    breaks={FX},
-    silent={TRACE, EXPORT, ONNX},
+    ast.If,
+    Cause.CONDITIONAL_PAD,
     remedy="pad always, by an amount that may be 0, such as `(k - n % k) % k`",
 )
 def conditional_pad(branch: ast.If, facts: Facts) -> Hit | None:
@@ -26,26 +19,6 @@ def conditional_pad(branch: ast.If, facts: Facts) -> Hit | None:
     return Hit(
         branch.test, message, None if facts.is_elif(branch) else _always(branch, call, facts)
     )
-
-
-def padding_in(branch: ast.If, facts: Facts) -> ast.Call | None:
-    """The call in `if <sizes>: x = F.pad(x, ...)`, before which the amounts may be worked out."""
-    *steps, last = branch.body
-    call = getattr(last, "value", None)
-    if branch.orelse or not isinstance(call, ast.Call) or not facts.calls(call, _PAD):
-        return None
-    if not all(isinstance(syntax.only_target(step), ast.Name) for step in steps):
-        return None
-    value, target = facts.value(branch.test), syntax.only_target(last)
-    if isinstance(last, ast.Return) and (after := _next_return(branch, facts)):
-        target = after.value
-    sized = value.traced is Traced.INPUT and not value.contents and not value.is_tensor
-    return call if sized and target and call.args and syntax.same(target, call.args[0]) else None
-
-
-def _next_return(branch: ast.If, facts: Facts) -> ast.Return | None:
-    block = facts.function.block(branch)
-    return block[-1] if block[-2:-1] == [branch] and isinstance(block[-1], ast.Return) else None
 
 
 def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
@@ -84,7 +57,7 @@ def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
         template = "return padded" if isinstance(last, ast.Return) else "x = padded"
         statement = Code(template, x=call.args[0], padded=padded)
     edits: list[Edit] = [Replace(branch, [*steps, statement])]
-    if isinstance(last, ast.Return) and (after := _next_return(branch, facts)):
+    if isinstance(last, ast.Return) and (after := next_return(branch, facts)):
         edits.append(Replace(after, []))
     return fix(*edits, assuming=doubt)
 

@@ -1,19 +1,11 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.fx.conditions import traced_name
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared.conditions import traced_name
 
 
-@rule(
-    "constant-sliced-by-size",
-    on=ast.Subscript,
-    breaks={FX},
-    remedy="use `narrow`, if the size never exceeds the tensor's",
-)
+@rule(ast.Subscript, Cause.PROXY, remedy="use `narrow`, if the size never exceeds the tensor's")
 def constant_sliced_by_size(node: ast.Subscript, facts: Facts) -> Hit | None:
     """FX does not trace a buffer, so it cannot slice one by a traced size."""
     slices = [index for index in syntax.indices(node) if isinstance(index, ast.Slice)]

@@ -1,28 +1,18 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
-@rule(
-    "discarded-in-place",
-    on=ast.Expr,
-    breaks=(),
-    silent={FX},
-    remedy="assign the result, as in `x = x.clamp_(0, 1)`",
-)
+@rule(ast.Expr, Cause.DEAD_CODE, remedy="assign the result, as in `x = x.clamp_(0, 1)`")
 def discarded_in_place(statement: ast.Expr, facts: Facts) -> Hit | None:
     """FX removes an in-place call whose result is not used, as dead code."""
     call = statement.value
-    if not isinstance(call, ast.Call) or not torch_words.is_in_place(facts.uses.operation(call)):
+    if not isinstance(call, ast.Call) or not vocabulary.is_in_place(facts.uses.operation(call)):
         return None
     changed: ast.expr = call
-    while isinstance(changed, ast.Call) and torch_words.is_in_place(facts.uses.operation(changed)):
+    while isinstance(changed, ast.Call) and vocabulary.is_in_place(facts.uses.operation(changed)):
         if facts.dotted(changed.func) and not changed.args:
             return None
         owner = syntax.method_call(changed, syntax.last_name(changed.func))
@@ -47,7 +37,7 @@ def _is_read_next(name: ast.Name, statement: ast.stmt, facts: Facts) -> bool:
     """Whether the tensor is this function's own and is returned, which keeps the change alive."""
     source = facts.definitions.assigned(name)
     is_own = isinstance(source, ast.BinOp) or (
-        isinstance(source, ast.Call) and facts.uses.operation(source) not in torch_words.ALIASING
+        isinstance(source, ast.Call) and facts.uses.operation(source) not in vocabulary.ALIASING
     )
     block = facts.function.block(statement)
     last = block[-1]

@@ -1,19 +1,12 @@
 import ast
 
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Quoted, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Hit, rule
 
 _MAX_DEPTH = 4
 
 
-@rule(
-    "flag-argument",
-    on=ast.Name,
-    breaks={FX},
-    remedy="give the flag to `symbolic_trace` in `concrete_args`",
-)
+@rule(ast.Name, Cause.PROXY, remedy="give the flag to `symbolic_trace` in `concrete_args`")
 def flag_argument(name: ast.Name, facts: Facts) -> Hit | None:
     """FX makes a Proxy of each argument of the model, so it cannot branch on a flag."""
     if name.id not in facts.function.flags or facts.analysis.evidence:  # A run has the real value.

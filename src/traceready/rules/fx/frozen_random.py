@@ -1,22 +1,18 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement
 from traceready.analysis.placement import Fate
 from traceready.editing.edits import Code, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _FACTORIES = ("torch.rand", "torch.randn")
 _FILLS = ("normal_", "uniform_", "bernoulli_")
 
 
 @rule(
-    "frozen-random",
-    on=ast.Call,
+    ast.Call,
+    Cause.CONSTANT_FOLDING,
     names={"rand", "randn", *_FILLS},
-    breaks=(),
-    silent={FX},
     remedy="draw with `torch.rand_like` or `torch.randn_like`, of a tensor that follows the input",
 )
 def frozen_random(call: ast.Call, facts: Facts) -> Hit | None:

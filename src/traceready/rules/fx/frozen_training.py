@@ -1,21 +1,16 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Insert, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, TRACE
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _DROPOUTS = {f"dropout{rank}": f"Dropout{rank}" for rank in ("", "1d", "2d", "3d")}
 
 
 @rule(
-    "frozen-training",
-    on=ast.Attribute,
+    ast.Attribute,
+    Cause.CONSTANT_FOLDING | Cause.UNRECORDED,
     names={"training"},
-    breaks=(),
-    silent={FX, TRACE},
     remedy="capture the model in the mode that it will run in, or use a layer such as `nn.Dropout`",
 )
 def frozen_training(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -24,11 +19,11 @@ def frozen_training(node: ast.Attribute, facts: Facts) -> Hit | None:
         return None
     call, statement = facts.uses.consumer(node), facts.function.statement(node)
     if call and facts.dotted(call.func) and facts.uses.operation(call) in _DROPOUTS:
-        change = _as_layer(call, facts)
-        return Hit(call, "this dropout ignores `train()` and `eval()` in a graph", change, {FX})
+        message = "this dropout ignores `train()` and `eval()` in a graph"
+        return Hit(call, message, _as_layer(call, facts), Cause.CONSTANT_FOLDING)
     if isinstance(statement, ast.If) and syntax.contains(statement.test, node):
         calls = (part for part in ast.walk(statement) if isinstance(part, ast.Call))
-        if any(facts.uses.operation(inner) in torch_words.RANDOM for inner in calls):
+        if any(facts.uses.operation(inner) in vocabulary.RANDOM for inner in calls):
             return Hit(node, "this noise ignores `train()` and `eval()` in a graph")
     return None
 

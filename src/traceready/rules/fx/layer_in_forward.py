@@ -1,26 +1,21 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import SEQUENCES, Kind
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Edit, Fix, Hole, Replace, call_of, fix, tuple_of
-from traceready.rules.fx.layers import FUNCTIONALS
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT
+from traceready.rules import SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    "layer-in-forward",
-    on=ast.Call,
-    breaks={FX, SCRIPT},
+    ast.Call,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="build the layer in the constructor, or call its function in `torch.nn.functional`",
 )
 def layer_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """A layer that `forward` builds is no part of the model, so a graph cannot refer to it."""
     if not syntax.last_name(call.func)[:1].isupper():
         return None
-    layer = torch_words.layer_name(facts.dotted(call.func))
+    layer = vocabulary.layer_name(facts.dotted(call.func))
     if not layer or layer in ("Parameter", "Buffer"):
         return None
     message = f"this `{layer}` is built on every call, and is no submodule"

@@ -1,20 +1,16 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.editing.edits import ChangeCall, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
-_METHODS = torch_words.words("expand new_zeros new_ones new_empty")
+_METHODS = vocabulary.words("expand new_zeros new_ones new_empty")
 
 
 @rule(
-    "loose-sizes",
-    on=ast.Call,
-    names=torch_words.SIZED_FACTORIES | _METHODS,
-    breaks={FX},
+    ast.Call,
+    Cause.PROXY,
+    names=vocabulary.SIZED_FACTORIES | _METHODS,
     remedy="pass the sizes as one tuple",
 )
 def loose_sizes(call: ast.Call, facts: Facts) -> Hit | None:

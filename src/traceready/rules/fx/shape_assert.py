@@ -1,19 +1,12 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import Code, Fix, Hole, Quoted, Replace, fix
-from traceready.rules.fx import conditions
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared import conditions
 
 
 @rule(
-    "shape-assert",
-    on=ast.Assert,
-    breaks={FX, EXPORT, ONNX},
-    remedy="use `torch._assert(condition, message)`",
+    ast.Assert, Cause.TENSOR_CHECK | Cause.PROXY, remedy="use `torch._assert(condition, message)`"
 )
 def shape_assert(statement: ast.Assert, facts: Facts) -> Hit | None:
     """`assert` needs a Python bool, which FX does not have."""
@@ -28,7 +21,7 @@ def shape_assert(statement: ast.Assert, facts: Facts) -> Hit | None:
         change = fix(*change.edits, assuming="the handler is not meant to catch this failure")
     if conditions.reads_contents(test, facts):
         return Hit(statement, "this `assert` needs the contents of a tensor", change)
-    return Hit(statement, "FX cannot decide this `assert`", change, {FX})
+    return Hit(statement, "FX cannot decide this `assert`", change, Cause.PROXY)
 
 
 def _recorded(statement: ast.Assert, facts: Facts) -> Fix | None:

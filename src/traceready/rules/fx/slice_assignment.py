@@ -1,19 +1,15 @@
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Kind
+from traceready.analysis import placement
 from traceready.editing.edits import Code, Fix, Hole, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, rule, syntax
 
 _IN_PLACE = {ast.Add: "add_", ast.Sub: "sub_", ast.Mult: "mul_", ast.Div: "div_"}
 
 
 @rule(
-    "slice-assignment",
-    on=(ast.Assign, ast.AugAssign),
-    breaks={FX},
+    (ast.Assign, ast.AugAssign),
+    Cause.PROXY,
     remedy="build the result with `torch.cat`, `torch.where`, `index_put` or `slice_scatter`",
 )
 def slice_assignment(statement: ast.Assign | ast.AugAssign, facts: Facts) -> Hit | None:

@@ -1,23 +1,18 @@
 import ast
 from itertools import groupby
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Hole, Replace, call_of, chain, fix, tuple_of
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes.size_list import fit_in_shape, list_claim, takes_as_shape
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.shapes import fit_in_shape, list_claim, takes_as_shape
 
-_SIZED = torch_words.SIZED_METHODS | torch_words.SIZED_FACTORIES | {"permute"}
+_SIZED = vocabulary.SIZED_METHODS | vocabulary.SIZED_FACTORIES | {"permute"}
 _MESSAGE = "`*` has to know how many sizes there are"
 
 
 @rule(
-    "starred-sizes",
-    on=ast.Starred,
-    breaks={FX, SCRIPT},
+    ast.Starred,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="pass the shape whole, and extend it with `+`, as in `x.shape[:-1] + (n,)`",
 )
 def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
@@ -31,7 +26,7 @@ def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
     kinds = {value.kind for value in values}
     if not stars or star is not stars[0] or not kinds & {Kind.SHAPE, Kind.LIST}:
         return None
-    breaks = None if any(value.is_proxy for value in values) else {SCRIPT}
+    causes = None if any(value.is_proxy for value in values) else Cause.UNSCRIPTABLE
     alike = kinds == {Kind.LIST} or kinds <= {Kind.SHAPE, Kind.TUPLE}
     alike = alike and (len(parts) == 1 or not any(value.presumed for value in values))
     alike = alike and fit_in_shape([part for part in parts if part not in stars], facts)
@@ -39,15 +34,15 @@ def starred_sizes(star: ast.Starred, facts: Facts) -> Hit | None:
         if facts.uses.operation(holder) not in _SIZED:
             return None
         if not alike or syntax.unpacks_keywords(holder):
-            return Hit(holder, _MESSAGE, None, breaks)
+            return Hit(holder, _MESSAGE, None, causes)
         new = call_of(holder.func, [_joined(parts, Kind.LIST in kinds)], syntax.keywords(holder))
         claims = list_claim(facts) if Kind.LIST in kinds and len(parts) > 1 else ()
-        return Hit(holder, _MESSAGE, fix(Replace(holder, new), claims=claims), breaks)
+        return Hit(holder, _MESSAGE, fix(Replace(holder, new), claims=claims), causes)
     if not isinstance(holder, syntax.Display) or Kind.SHAPE not in kinds:
         return None
     is_shape = alike and _serves_as_shape(holder, facts)
     change = fix(Replace(holder, Code("a", a=_joined(parts, False)))) if is_shape else None
-    return Hit(holder, _MESSAGE, change, breaks)
+    return Hit(holder, _MESSAGE, change, causes)
 
 
 def _joined(parts: list[ast.expr], as_list: bool) -> Hole:

@@ -1,20 +1,15 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Fix, Insert, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes.size_list import copied_shape
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.shapes import copied_shape
 
 _LOOPS = ast.For | ast.ListComp | ast.GeneratorExp | ast.Call
 
 
 @rule(
-    "traced-iteration",
-    on=(ast.For, ast.ListComp, ast.GeneratorExp, ast.Call),
-    breaks={FX, SCRIPT},
+    (ast.For, ast.ListComp, ast.GeneratorExp, ast.Call),
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="unpack the parts into names first, as in `q, k, v = x.chunk(3)`",
 )
 def traced_iteration(loop: _LOOPS, facts: Facts) -> Hit | None:
@@ -26,15 +21,17 @@ def traced_iteration(loop: _LOOPS, facts: Facts) -> Hit | None:
     else:
         parts = loop.iter if isinstance(loop, ast.For) else loop.generators[0].iter
     if isinstance(loop, ast.Call) and isinstance(parts, syntax.Display):
-        return Hit(loop, "TorchScript has no `map`", _unpacked(loop, parts, facts), {SCRIPT})
+        return Hit(
+            loop, "TorchScript has no `map`", _unpacked(loop, parts, facts), Cause.UNSCRIPTABLE
+        )
     value = facts.value(parts)
     if value.kind not in (Kind.TUPLE, Kind.SHAPE) or not value.is_proxy:
         return None
     if value.kind is Kind.SHAPE and isinstance(loop, ast.expr) and copied_shape(loop, facts):
         return None
     change = _unpacked(loop, parts, facts) or _counted(loop, parts, facts)
-    breaks = None if isinstance(loop, ast.Call) else {FX}
-    return Hit(parts, "FX cannot loop over a traced tuple", change, breaks)
+    causes = None if isinstance(loop, ast.Call) else Cause.PROXY
+    return Hit(parts, "FX cannot loop over a traced tuple", change, causes)
 
 
 def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:

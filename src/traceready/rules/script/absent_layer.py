@@ -1,19 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
 from traceready.analysis.classes import Store
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Fix, Nest, Quoted, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.script import constants
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared import constants
 
 
 @rule(
-    "absent-layer",
-    on=(ast.If, ast.IfExp),
-    breaks={SCRIPT},
+    (ast.If, ast.IfExp),
+    Cause.UNSCRIPTABLE,
     remedy='test `hasattr(self, "layer")` or `self.layer is not None`, which TorchScript decides',
 )
 def absent_layer(branch: ast.If | ast.IfExp, facts: Facts) -> Hit | None:

@@ -1,20 +1,11 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Value
 from traceready.editing.edits import Annotate, Edit, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.script import types
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, Value, rule, syntax
+from traceready.rules.shared import types
 
 
-@rule(
-    "argument-annotation",
-    on=ast.FunctionDef,
-    breaks={SCRIPT},
-    remedy="annotate the argument",
-)
+@rule(ast.FunctionDef, Cause.UNSCRIPTABLE, remedy="annotate the argument")
 def argument_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     """TorchScript takes every argument that has no annotation for a tensor."""
     bare = [parameter for parameter in facts.function.parameters if not parameter.annotation]

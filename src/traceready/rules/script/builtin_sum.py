@@ -1,19 +1,10 @@
 import ast
 
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule
 
 
-@rule(
-    "builtin-sum",
-    on=ast.Call,
-    names={"sum"},
-    breaks={SCRIPT},
-    remedy="add the tensors in a loop",
-)
+@rule(ast.Call, Cause.UNSCRIPTABLE, names={"sum"}, remedy="add the tensors in a loop")
 def builtin_sum(call: ast.Call, facts: Facts) -> Hit | None:
     """TorchScript's `sum` takes no list of tensors."""
     terms = facts.cast_of(call, "builtins.sum")

@@ -1,17 +1,13 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    "checkpoint-branch",
-    on=ast.Call,
+    ast.Call,
+    Cause.UNSCRIPTABLE,
     names={"checkpoint", "checkpoint_sequential"},
-    breaks={SCRIPT},
     remedy="call the layer directly under `if torch.jit.is_scripting():`",
 )
 def checkpoint_branch(call: ast.Call, facts: Facts) -> Hit | None:

@@ -1,22 +1,13 @@
 import ast
 import re
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.names import Global
-from traceready.analysis.values import NUMBERS, Kind, Value
 from traceready.editing.edits import AddParameter, Code, Edit, Fix, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.script import constants, types
-from traceready.targets import SCRIPT
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Value, rule, syntax
+from traceready.rules.shared import constants, types
 
 
-@rule(
-    "global-constant",
-    on=ast.Name,
-    breaks={SCRIPT},
-    remedy="pass it as an argument, or keep it on the module",
-)
+@rule(ast.Name, Cause.UNSCRIPTABLE, remedy="pass it as an argument, or keep it on the module")
 def global_constant(name: ast.Name, facts: Facts) -> Hit | None:
     """TorchScript cannot read a number from a module-level variable."""
     function = facts.function

@@ -1,11 +1,7 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 _FLOAT_PARAMETERS = {
     "interpolate": (2, "scale_factor"),
@@ -19,13 +15,7 @@ _FLOAT_PARAMETERS = {
 }
 
 
-@rule(
-    "int-for-float",
-    on=ast.Call,
-    names=_FLOAT_PARAMETERS,
-    breaks={SCRIPT},
-    remedy="pass a float",
-)
+@rule(ast.Call, Cause.UNSCRIPTABLE, names=_FLOAT_PARAMETERS, remedy="pass a float")
 def int_for_float(call: ast.Call, facts: Facts) -> Hit | None:
     """TorchScript does not accept an int where a function of torch declares a float."""
     library, _, name = facts.dotted(call.func).rpartition(".")

@@ -2,21 +2,15 @@ import ast
 import builtins
 import keyword
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Edit, Fix, Hole, Insert, Nest, Replace, chain, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _CONTAINERS = ("torch.nn.ModuleList", "torch.nn.Sequential")
 _MAY_SKIP = ast.If | ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Try | syntax.Comprehension
 
 
 @rule(
-    "module-list-index",
-    on=ast.For,
-    breaks={SCRIPT},
-    remedy="loop over the layers themselves, with `enumerate` or `zip`",
+    ast.For, Cause.UNSCRIPTABLE, remedy="loop over the layers themselves, with `enumerate` or `zip`"
 )
 def module_list_index(loop: ast.For, facts: Facts) -> Hit | None:
     """TorchScript indexes a `ModuleList` only by a literal."""

@@ -1,21 +1,12 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Class
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
-@rule(
-    "module-truthiness",
-    on=ast.Attribute,
-    breaks={SCRIPT},
-    remedy="test `self.layer is not None`",
-)
+@rule(ast.Attribute, Cause.UNSCRIPTABLE, remedy="test `self.layer is not None`")
 def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     """TorchScript cannot take a layer, or None, as a condition."""
     test: ast.expr = node
@@ -57,6 +48,6 @@ def _is_true_or_none(node: ast.expr | None, facts: Facts, depth: int = 0) -> boo
     if isinstance(cls, Class):
         sized = facts.classes.method(cls, "__len__") or facts.classes.method(cls, "__bool__")
         return not sized and facts.classes.foreign_bases(cls) == ["torch.nn.Module"]
-    if torch_words.layer_name(cls) in torch_words.CONTAINERS:
+    if vocabulary.layer_name(cls) in vocabulary.CONTAINERS:
         return len(node.args) > 1 and not syntax.unpacks(node)
     return cls is not None

@@ -1,21 +1,17 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _WEIGHTED = ("Linear", "Conv", "Embedding")
 _ALIKE = "all parameters have one device and one type"
 
 
 @rule(
-    "next-parameter",
-    on=ast.Call,
+    ast.Call,
+    Cause.UNSCRIPTABLE,
     names={"next"},
-    breaks={SCRIPT},
     remedy="name one parameter, as in `self.embed.weight`",
 )
 def next_parameter(call: ast.Call, facts: Facts) -> Hit | None:
@@ -35,7 +31,7 @@ def _named(call: ast.Call, owner: ast.expr, facts: Facts) -> Fix | None:
         syntax.last_name(use).startswith(("device", "dtype", "is_cuda", "new")) for use in uses
     ):
         return None
-    if torch_words.layer_name(facts.value(owner).cls).startswith(_WEIGHTED):
+    if vocabulary.layer_name(facts.value(owner).cls).startswith(_WEIGHTED):
         return fix(Replace(call, Code("layer.weight", layer=owner)), assuming=_ALIKE)
     if not constructor or not syntax.is_name(owner, facts.function.self_name):
         return None
@@ -43,7 +39,7 @@ def _named(call: ast.Call, owner: ast.expr, facts: Facts) -> Fix | None:
         name = constructor.own_attribute(syntax.only_target(statement))
         built = getattr(statement, "value", None)
         if name and isinstance(built, ast.Call):
-            layer = torch_words.layer_name(facts.of(constructor).dotted(built.func))
+            layer = vocabulary.layer_name(facts.of(constructor).dotted(built.func))
             if layer == "Parameter" or layer.startswith(_WEIGHTED):
                 template = "self.NAME" if layer == "Parameter" else "self.NAME.weight"
                 edit = Replace(call, Code(template, self=owner, NAME=name))

@@ -1,18 +1,14 @@
 import ast
 
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules.fx.layers import FUNCTIONALS
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule
+from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    "plain-module-list",
-    on=ast.Attribute,
-    breaks={FX, SCRIPT},
+    ast.Attribute,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="keep the layers in an `nn.ModuleList`, and rename the keys of old checkpoints",
 )
 def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -34,7 +30,7 @@ def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
     is_registered = "" in stores or wraps or any(isinstance(e, ast.Attribute) for e in listed)
     message = f"`self.{node.attr}` is a Python list of layers, which is no part of the model"
     change = _unrolled(node, facts) or _wrapped(node, facts) or _children(node, facts)
-    return Hit(node, message, change, {SCRIPT} if is_registered else None)
+    return Hit(node, message, change, Cause.UNSCRIPTABLE if is_registered else None)
 
 
 def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | None:
@@ -80,7 +76,7 @@ def _wrapped(node: ast.Attribute, facts: Facts) -> Fix | None:
         return None
     owner, value = made
     parts = [value.elt] if isinstance(value, ast.ListComp) else getattr(value, "elts", [])
-    layers = [torch_words.layer_name(owner.dotted(getattr(part, "func", part))) for part in parts]
+    layers = [vocabulary.layer_name(owner.dotted(getattr(part, "func", part))) for part in parts]
     if not layers or not all(name in FUNCTIONALS and not name.endswith("Loss") for name in layers):
         return None
     if any(name.startswith("Dropout") for name in layers):

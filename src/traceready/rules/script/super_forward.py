@@ -1,12 +1,9 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Class, Function
 from traceready.editing.edits import Code, Fix, Insert, Rename, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _CONVOLUTION = "self._conv_forward(x, self.weight, self.bias)"
 _FORWARDS = {
@@ -20,10 +17,9 @@ _FORWARDS = {
 
 
 @rule(
-    "super-forward",
-    on=ast.Call,
+    ast.Call,
+    Cause.UNSCRIPTABLE,
     names={"forward"},
-    breaks={SCRIPT},
     remedy="move the base class's work into a method of another name, and call that",
 )
 def super_forward(call: ast.Call, facts: Facts) -> Hit | None:
@@ -51,7 +47,7 @@ def _direct(call: ast.Call, cls: Class, facts: Facts) -> Fix | None:
         return None
     if inherited := facts.classes.method(cls, "forward", inherited=True):
         return _split(call, inherited, facts) if inherited.module is cls.module else None
-    template = _FORWARDS.get(torch_words.layer_name(facts.classes.lineage(cls)[-1]))
+    template = _FORWARDS.get(vocabulary.layer_name(facts.classes.lineage(cls)[-1]))
     given = syntax.only_argument(call)
     if not template or not given:
         return None

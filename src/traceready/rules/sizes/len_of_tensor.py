@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
+from traceready.rules.shared import arithmetic
 
 
 @rule(
-    "len-of-tensor",
-    on=ast.Call,
+    ast.Call,
+    Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED,
     names={"len", "numel"},
-    breaks={FX, EXPORT},
-    silent={TRACE, ONNX},
     remedy="use `x.shape[0]` for the first size, and `x.ndim` for the rank",
 )
 def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
@@ -23,14 +17,16 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
         if facts.value(counted).traced is not Traced.INPUT:
             return None
         change = arithmetic.symbolic(call, facts, Replace(call, Code("x.numel()", x=counted)))
-        return Hit(call, "a trace freezes `torch.numel`, unlike the method", change, {TRACE})
+        return Hit(
+            call, "a trace freezes `torch.numel`, unlike the method", change, Cause.UNRECORDED
+        )
     measured = facts.cast_of(call, "builtins.len")
     if not measured or not (value := facts.value(measured)).traced:
         return None
     if value.kind is Kind.SHAPE:
         rank = _rank(measured, facts)
         message = "FX cannot take `len()` of a shape"
-        return Hit(call, message, fix(Replace(call, rank)) if rank else None, {FX})
+        return Hit(call, message, fix(Replace(call, rank)) if rank else None, Cause.PROXY)
     is_sure = value.is_tensor and not value.presumed
     if value.kind is Kind.UNKNOWN and value.traced is Traced.INPUT:
         uses = _other_uses(measured, facts)
@@ -43,13 +39,10 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     elif not value.is_tensor:
         return None
     doubt = None if is_sure else "the argument is always a tensor"
-    new = Replace(call, Code("x.shape[0]", x=measured))
-    return Hit(
-        call,
-        "`len()` freezes the first size of this tensor",
-        arithmetic.symbolic(call, facts, new, assuming=doubt),
-        arithmetic.suffering(value.traced),
-    )
+    new = Code("x.shape[0]", x=measured)
+    change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
+    message = "`len()` freezes the first size of this tensor"
+    return Hit(call, message, change, arithmetic.causes(value.traced))
 
 
 def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:

@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Replace
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic, numpy_scalars
-from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
+from traceready.rules.shared import arithmetic, numpy_scalars
 
 
 @rule(
-    "math-of-size",
-    on=ast.Call,
+    ast.Call,
+    Cause.SIZE_MATH | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"sqrt", "isqrt", "pow", "log", "log2", "log10", "exp"},
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    silent={TRACE},
     remedy="compute it with operators, such as `n ** 0.5`, or on `torch.full((), n)`",
 )
 def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
@@ -35,10 +29,7 @@ def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
     elif dotted == "math.pow" and len(call.args) == 2 and facts.value(call.args[0]).natural:
         new = Code("(n * 1.0) ** power", n=call.args[0], power=call.args[1])
         change = arithmetic.symbolic(call, facts, Replace(call, new), assuming="the size is not 0")
-    numpy_breaks = set(ALL_TARGETS) if traced is Traced.INPUT else {FX, SCRIPT}
-    return Hit(
-        call,
-        f"`{facts.text(call.func)}()` freezes a size that should follow the input",
-        change,
-        numpy_breaks if is_numpy else {TRACE, EXPORT, ONNX},
-    )
+    causes = Cause.SIZE_MATH if traced is Traced.INPUT else Cause(0)
+    if is_numpy:
+        causes |= Cause.PROXY | Cause.UNSCRIPTABLE
+    return Hit(call, arithmetic.freezes(call, facts), change, causes)

@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Replace
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
+from traceready.rules.shared import arithmetic
 
 
 @rule(
-    "min-max-of-sizes",
-    on=ast.Call,
+    ast.Call,
+    Cause.SIZE_MIN_MAX | Cause.PROXY,
     names={"min", "max"},
-    breaks={FX},
-    silent={TRACE, EXPORT},
     remedy="for two ints, the smaller is `(a + b - abs(a - b)) // 2`",
 )
 def min_max_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
@@ -38,4 +32,4 @@ def min_max_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
         doubt = None if are_ints else "every argument is an int"
         change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
     message = f"`{name}()` keeps the size that won for the example"
-    return Hit(call, message, change, arithmetic.suffering(traced))
+    return Hit(call, message, change, arithmetic.causes(traced))

@@ -1,22 +1,17 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import ChangeCall, Code, Fix, Replace, fix
-from traceready.rules.registry import Hit, Where, rule
-from traceready.rules.sizes.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
-from traceready.targets import FX, SCRIPT
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, Where, rule, syntax
+from traceready.rules.shared.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
 
 _IN_MATH = {"sqrt", "log", "log2", "log10", "exp", "cos", "sin"}
 _SCALARS = _IN_MATH | {"prod", "product", "sum", "power", "ceil", "floor", "round", "abs"}
 
 
 @rule(
-    "numpy-number",
-    on=ast.Call,
+    ast.Call,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     names=_SCALARS,
-    breaks={FX, SCRIPT},
     remedy="make it a Python number with `.item()`, or compute it with `math`",
     where=Where.FORWARD | Where.CONSTRUCTOR,
 )
@@ -33,7 +28,7 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
     is_cast = facts.cast_of(parent, "builtins.int", "builtins.float")
     if name in ("floor", "ceil") and facts.cast_of(parent, "builtins.int"):
         change = fix(ChangeCall(call, Code(f"math.{name}")))
-        return Hit(call, "TorchScript cannot call numpy", change, {SCRIPT})
+        return Hit(call, "TorchScript cannot call numpy", change, Cause.UNSCRIPTABLE)
     if syntax.last_name(parent or call) == "item" or (is_cast and name not in _IN_MATH):
         return None
     names = (part for part in ast.walk(call.args[0]) if isinstance(part, ast.Name | ast.Attribute))
@@ -43,11 +38,16 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
         doubt = root_doubt(call, facts) if alike else ALIKE
         change = fix(ChangeCall(call, Code("math.sqrt")), assuming=doubt)
         return Hit(
-            call, "a graph cannot hold this numpy scalar", change, {SCRIPT} if is_cast else None
+            call,
+            "a graph cannot hold this numpy scalar",
+            change,
+            Cause.UNSCRIPTABLE if is_cast else None,
         )
     if is_cast or not (alike or facts.uses.must_be_int(call)):
         return None
-    return Hit(call, "FX cannot hold this numpy scalar", _item(call, zero_doubt(call, facts)), {FX})
+    return Hit(
+        call, "FX cannot hold this numpy scalar", _item(call, zero_doubt(call, facts)), Cause.PROXY
+    )
 
 
 def _is_scalar(call: ast.Call, name: str, facts: Facts) -> bool:
@@ -88,7 +88,7 @@ def _kept(call: ast.Call, facts: Facts) -> Hit | None:
             zeros = (zero_doubt(read, f) for f, read in reads)
             doubt = next(filter(None, zeros), None) if sure and alike else ALIKE
             message = f"`self.{name}` is a numpy scalar, which a graph cannot hold"
-            return Hit(end, message, _item(end, doubt), None if is_int else {FX})
+            return Hit(end, message, _item(end, doubt), None if is_int else Cause.PROXY)
     return None
 
 

@@ -1,20 +1,15 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import SEQUENCES, Traced
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, ONNX
+from traceready.rules import SEQUENCES, Cause, Facts, Hit, Traced, rule, syntax
 
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
 
 
 @rule(
-    "pool-kernel-from-size",
-    on=ast.Call,
+    ast.Call,
+    Cause.SIZE_AS_KERNEL,
     names=_POOLS,
-    breaks={EXPORT, ONNX},
     remedy="use an adaptive pool, or `mean` or `amax` over the axes",
 )
 def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:

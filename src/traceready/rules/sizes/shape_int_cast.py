@@ -1,11 +1,8 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.editing.edits import Code, Replace
-from traceready.rules.registry import Hit, Where, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Traced, Where, rule, syntax
+from traceready.rules.shared import arithmetic
 
 _ROUNDINGS = {
     "builtins.int": "int",
@@ -19,11 +16,9 @@ _IN_ONNX = "the result is not within float32 rounding of a whole number, which m
 
 
 @rule(
-    "shape-int-cast",
-    on=ast.Call,
+    ast.Call,
+    Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED,
     names={"int", "trunc", "floor", "ceil", "round"},
-    breaks={FX, EXPORT},
-    silent={TRACE, ONNX},
     remedy="compute the size with `//` on ints",
     where=Where.FORWARD | Where.UNCALLED,
     always=True,
@@ -41,17 +36,14 @@ def shape_int_cast(call: ast.Call, facts: Facts) -> Hit | None:
         rounding, inner = found, deeper
     root = facts.cast_of(inner, "numpy.sqrt")
     traced = arithmetic.follows_size(root or inner, facts)
-    if not traced or _is_element(call, facts):
+    if not traced or (traced is Traced.FX and not needs_number) or _is_element(call, facts):
         return None
     if not facts.analysis.runs_in_forward(facts.function) and not facts.uses.is_only_a_size(call):
         return None
     new, assumption = _symbolic(call, inner, rounding, facts)
-    return Hit(
-        call,
-        f"`{facts.text(call.func)}()` freezes a size that should follow the input",
-        arithmetic.symbolic(call, facts, Replace(call, new), assuming=assumption),
-        arithmetic.suffering(traced) if needs_number else {TRACE} if traced > 1 else set(),
-    )
+    change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=assumption)
+    causes = arithmetic.causes(traced) if needs_number else Cause.UNRECORDED
+    return Hit(call, arithmetic.freezes(call, facts), change, causes)
 
 
 def _symbolic(

@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Edit, Replace, fix, tuple_of
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared import arithmetic
+from traceready.rules.shared.shapes import copied_shape, fit_in_shape, list_claim, takes_as_shape
 
 
 @rule(
-    "size-list",
-    on=(ast.Call, ast.ListComp),
-    breaks={FX, EXPORT},
-    silent={TRACE, ONNX},
+    (ast.Call, ast.ListComp),
+    Cause.SIZE_CAST | Cause.PROXY,
     remedy="pass the shape itself, or unpack it as in `h, w = x.shape[2:]`",
 )
 def size_list(node: ast.Call | ast.ListComp, facts: Facts) -> Hit | None:
@@ -34,38 +28,9 @@ def size_list(node: ast.Call | ast.ListComp, facts: Facts) -> Hit | None:
     edits = _as_shape(node, facts)
     change = None if edits is None else fix(Replace(node, shape), *edits, claims=list_claim(facts))
     if shape is inner:
-        return Hit(node, "FX cannot loop over a shape to copy it", change, {FX})
+        return Hit(node, "FX cannot loop over a shape to copy it", change, Cause.PROXY)
     message = "`int()` freezes each of these sizes"
-    return Hit(node, message, change, arithmetic.suffering(value.traced))
-
-
-def list_claim(facts: Facts) -> list[str]:
-    """Keeps a fix that turns a list into a shape out of the round of one that relies on a list."""
-    return [f"{facts.function.key}: lists"]
-
-
-def fit_in_shape(elements: list[ast.expr], facts: Facts) -> bool:
-    """A `torch.Size` holds only ints."""
-    values = map(facts.value, elements)
-    return not any(v.kind in (Kind.NONE, Kind.FLOAT, Kind.TENSOR) for v in values)
-
-
-def takes_as_shape(call: ast.Call | None, facts: Facts) -> bool:
-    """Whether a call makes the same of a shape as of a list. `torch.Tensor` does not."""
-    name = facts.uses.operation(call) if call else ""
-    if not call or not name or name == "new" or name in torch_words.LEGACY_TYPES:
-        return False
-    return facts.value(call).is_tensor
-
-
-def copied_shape(node: ast.expr, facts: Facts) -> ast.expr | None:
-    """`shape` in `map(int, shape)` and in `[int(n) for n in shape]`."""
-    if isinstance(node, ast.Call) and facts.calls(node, "builtins.map") and len(node.args) == 2:
-        return node.args[1] if facts.dotted(node.args[0]) == "builtins.int" else None
-    if isinstance(node, ast.ListComp | ast.GeneratorExp) and len(node.generators) == 1:
-        loop, element = node.generators[0], facts.cast_of(node.elt, "builtins.int") or node.elt
-        return loop.iter if not loop.ifs and syntax.same(element, loop.target) else None
-    return None
+    return Hit(node, message, change, arithmetic.causes(value.traced))
 
 
 def _as_shape(node: ast.expr, facts: Facts) -> list[Edit] | None:

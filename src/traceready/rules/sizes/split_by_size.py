@@ -1,21 +1,10 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 
 
-@rule(
-    "split-by-size",
-    on=ast.Call,
-    names={"split"},
-    breaks=(),
-    silent={TRACE},
-    remedy="use `chunk`, or pass a list of sizes",
-)
+@rule(ast.Call, Cause.UNRECORDED, names={"split"}, remedy="use `chunk`, or pass a list of sizes")
 def split_by_size(call: ast.Call, facts: Facts) -> Hit | None:
     """`split` casts a single size to a Python int, which freezes it in a trace."""
     owner = None if facts.dotted(call.func) else syntax.method_call(call, "split")

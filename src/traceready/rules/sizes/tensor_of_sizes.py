@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import FX, TRACE
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared import arithmetic
 
 
 @rule(
-    "tensor-of-sizes",
-    on=ast.Call,
+    ast.Call,
+    Cause.PROXY | Cause.UNRECORDED,
     names={"tensor", "as_tensor", "new_tensor"},
-    breaks={FX},
-    silent={TRACE},
     remedy="stack scalars that are made with `torch.full((), size)`",
 )
 def tensor_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
@@ -28,7 +22,7 @@ def tensor_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
     if not value.is_size:
         return None
     message = "these sizes are copied into a constant tensor"
-    return Hit(call, message, _stacked(call, owner, facts), arithmetic.suffering(value.traced))
+    return Hit(call, message, _stacked(call, owner, facts), arithmetic.causes(value.traced))
 
 
 def _stacked(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | None:

@@ -1,22 +1,16 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Traced
 from traceready.editing.edits import Code, Fix, Replace, fix
-from traceready.rules.control.logging import is_logging
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
+from traceready.rules.shared.output import is_logging
 
 _CASTS = ("builtins.int", "builtins.float")
 
 
 @rule(
-    "tensor-to-number",
-    on=ast.Call,
+    ast.Call,
+    Cause.TENSOR_TO_NUMBER | Cause.PROXY,
     names={"item", "tolist", "int", "float"},
-    breaks={FX, EXPORT, ONNX},
-    silent={TRACE},
     remedy="keep the value as a 0-dim tensor",
 )
 def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
@@ -27,9 +21,9 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
     value = facts.value(tensor)
     if value.traced is not Traced.INPUT or not _is_computed_with(call, facts):
         return None
-    breaks = None if facts.calls(call, *_CASTS) else {TRACE, EXPORT, ONNX}
+    causes = None if facts.calls(call, *_CASTS) else Cause.TENSOR_TO_NUMBER
     message = "this takes a value out of the graph, which keeps the example's"
-    return Hit(call, message, _kept(call, tensor, facts), breaks)
+    return Hit(call, message, _kept(call, tensor, facts), causes)
 
 
 def _tensor_read(call: ast.Call, facts: Facts) -> ast.expr | None:

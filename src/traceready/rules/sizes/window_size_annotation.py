@@ -1,22 +1,18 @@
 import ast
 import re
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import SEQUENCES, Kind, Value, sequence
+from traceready.analysis.values import sequence
 from traceready.editing.edits import Annotate, Edit, fix
-from traceready.rules.registry import Hit, Where, rule
-from traceready.rules.script import types
-from traceready.targets import SCRIPT
+from traceready.rules import SEQUENCES, Cause, Facts, Hit, Kind, Value, Where, rule, syntax
+from traceready.rules.shared import types
 
 _WINDOW = re.compile(r"(^|_)(win(dow)?_?(size|len|length|h|w|height|width)|ws|window)$", re.I)
 _INT = Value(Kind.INT)
 
 
 @rule(
-    "window-size-annotation",
-    on=ast.FunctionDef,
-    breaks={SCRIPT},
+    ast.FunctionDef,
+    Cause.UNSCRIPTABLE,
     remedy="annotate it as `int`, or as `Tuple[int, int]` if it is a pair",
     where=Where.FORWARD | Where.CONSTRUCTOR | Where.UNCALLED,
     always=True,

@@ -3,12 +3,9 @@
 import ast
 from typing import NamedTuple
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
-from traceready.rules.sizes.python_uses import python_use
-from traceready.targets import FX
+from traceready.rules import Cause, Facts, Kind, Traced, syntax
+from traceready.rules.shared.python_uses import python_use
 
 _FLOAT_CASTS = ("builtins.float",)
 
@@ -21,9 +18,14 @@ def follows_size(node: ast.AST, facts: Facts) -> Traced:
     return value.traced if value.is_size else Traced.NO
 
 
-def suffering(traced: Traced) -> set[str] | None:
-    """Only FX minds a size that is the same for every input."""
-    return {FX} if traced is Traced.FX else None
+def causes(traced: Traced) -> Cause | None:
+    """`Hit.causes` for a size. If it is the same for every input, only its Proxy does harm."""
+    return Cause.PROXY if traced is Traced.FX else None
+
+
+def freezes(call: ast.Call, facts: Facts) -> str:
+    """The message for a call that makes a Python number of a size."""
+    return f"`{facts.text(call.func)}()` freezes a size that should follow the input"
 
 
 class Ratio(NamedTuple):

@@ -2,14 +2,12 @@
 
 import ast
 
-from traceready.analysis import placement, syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import placement, vocabulary
 from traceready.analysis.scopes import Class, Function, Module
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Hole, Quoted
+from traceready.rules import Facts, Kind, syntax
 
-_TABLE_FUNCTIONS = torch_words.words(
+_TABLE_FUNCTIONS = vocabulary.words(
     "exp log log2 log10 pow sin cos tan sqrt rsqrt cumprod logspace from_numpy float double "
     "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window polar complex"
 )

@@ -2,8 +2,7 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
+from traceready.rules import Facts, syntax
 
 _LEVELS = ("debug", "info", "warning", "warn", "error", "critical", "log", "warning_once")
 

@@ -2,11 +2,10 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Class
 from traceready.editing.edits import Code, Edit, Fix, Insert, Quoted, Replace, call_of, fix
-from traceready.rules.devices import buffers
+from traceready.rules import Facts, syntax
+from traceready.rules.shared import buffers
 
 _ROLES = {ast.Add: "offset", ast.Sub: "offset", ast.Mult: "scale", ast.Div: "divisor"}
 

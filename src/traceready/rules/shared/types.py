@@ -2,10 +2,8 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import SEQUENCES, Kind, Value
 from traceready.editing.edits import Code
+from traceready.rules import SEQUENCES, Facts, Kind, Value, syntax
 
 _PLAIN = {
     Kind.INT: "int",

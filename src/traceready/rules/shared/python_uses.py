@@ -6,10 +6,8 @@ none of an int's methods.
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Function
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
+from traceready.rules import NUMBERS, SEQUENCES, Facts, Kind, syntax
 
 _MAX_DEPTH = 2
 _FUNCTIONS = {f"builtins.{name}" for name in ("isinstance", "str", "divmod", "type")}

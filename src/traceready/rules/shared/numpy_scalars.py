@@ -2,9 +2,7 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS
+from traceready.rules import NUMBERS, Facts, syntax
 
 ALIKE = "a Python number can stand in for the numpy one"
 

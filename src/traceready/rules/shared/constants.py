@@ -2,10 +2,9 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Class
 from traceready.editing.edits import Code, Edit, Hole, Insert, Quoted, Replace
+from traceready.rules import Facts, syntax
 
 
 def declared(cls: Class, facts: Facts) -> set[str]:

@@ -3,10 +3,8 @@
 import ast
 from itertools import pairwise
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Kind
 from traceready.editing.edits import Code, Edit, Hole, Quoted, Replace, chain
+from traceready.rules import NUMBERS, Facts, Kind, syntax
 
 _TYPE_TESTS = ("builtins.isinstance", "torch.is_tensor")
 _HANDLED = ("_expect", "_is_proxy", "_is_symbolic")

@@ -1,0 +1,38 @@
+"""Why a capture goes wrong. A rule names causes, and each target lists those that it minds."""
+
+from enum import Flag, auto
+
+
+class Cause(Flag):
+    """One piece of code can have several causes, joined with `|`."""
+
+    # The limits of a way of capturing, which code of many kinds runs into.
+    PROXY = auto()  # Python needs a real object, and symbolic tracing has only a placeholder.
+    UNSCRIPTABLE = auto()  # Python outside the statically typed subset.
+    UNRECORDED = auto()  # A value passes through Python, unseen by a recording of tensor calls.
+    CONSTANT_FOLDING = auto()  # A call without a traced argument, which may run only once.
+    DEAD_CODE = auto()  # A change in place whose result nothing uses.
+
+    SIZE_CAST = auto()  # int(x.shape[0] / 2), len(x)
+    SIZE_MATH = auto()  # math.sqrt(x.shape[0])
+    SIZE_MIN_MAX = auto()  # min(x.shape[0], 8)
+    SIZE_BRANCH = auto()  # if x.shape[0] > 8:
+    SIZE_LOOP = auto()  # for step in range(x.shape[1]):
+    SIZE_AS_KERNEL = auto()  # F.avg_pool2d(x, x.shape[2:])
+    CONDITIONAL_PAD = auto()  # if x.shape[1] % 2: x = F.pad(x, (0, 1))
+
+    TENSOR_BRANCH = auto()  # if x.sum() > 0:
+    TENSOR_CHECK = auto()  # assert x.isfinite().all()
+    TENSOR_TO_NUMBER = auto()  # x.max().item()
+    TENSOR_TO_TEXT = auto()  # print(f"{x.mean():.2f}")
+    DATA_ATTRIBUTE = auto()  # x.data
+    NUMPY = auto()  # np.arange(x.shape[0])
+
+    NAMED_GPU = auto()  # x.cuda()
+    STAYS_ON_CPU = auto()  # x + torch.ones(3)
+    COPIED_DEVICE = auto()  # torch.ones(3, device=x.device)
+
+
+NO_CAUSE = Cause(0)
+AFTER_A_MOVE = Cause.STAYS_ON_CPU | Cause.COPIED_DEVICE
+"""The causes whose harm shows on another device, and not in the capture itself."""

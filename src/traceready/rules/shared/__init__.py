@@ -1,0 +1,1 @@
+"""What several rules need. No rule imports another, and no module here is a rule."""
