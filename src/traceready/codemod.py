@@ -8,7 +8,7 @@ import libcst
 from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
 from traceready.batch import location
-from traceready.batch.tasks import Drafts, Task, perform
+from traceready.batch.tasks import DraftProject, Task, perform
 from traceready.errors import TracereadyError
 from traceready.files.discovery import File
 from traceready.report.terminal import printable
@@ -16,9 +16,9 @@ from traceready.settings import Configuration, Overrides
 
 
 @cache
-def _project() -> Drafts:
-    """libcst makes a command for each file; the files of one process share this."""
-    return Drafts({})
+def _project() -> DraftProject:
+    """The parses that the files of one process share, as libcst makes a command for each."""
+    return DraftProject({})
 
 
 class FixCommand(CodemodCommand):

@@ -26,7 +26,7 @@ class Patterns:
         self.folder = folder
         self._spec = GitIgnoreSpec.from_lines(lines)
 
-    def verdict(self, path: Path, is_folder: bool = False) -> bool | None:
+    def matches(self, path: Path, is_folder: bool = False) -> bool | None:
         """True if a pattern matches, False if a `!` pattern takes that back, or else None."""
         if path == self.folder or not path.is_relative_to(self.folder):
             return None
@@ -85,7 +85,7 @@ class Configuration:
         chosen = settings.selection
         if given.select is not None:
             chosen = replace(chosen, select=given.select, ignore=frozenset())
-        here = [rules for patterns, rules in settings.per_file_ignores if patterns.verdict(file)]
+        here = [rules for patterns, rules in settings.per_file_ignores if patterns.matches(file)]
         return replace(
             chosen,
             targets=given.targets or chosen.targets,
@@ -95,7 +95,7 @@ class Configuration:
 
     def excludes(self, path: Path, is_folder: bool = False) -> bool:
         patterns = self.settings(path.parent).exclude
-        return bool(patterns and patterns.verdict(path, is_folder))
+        return bool(patterns and patterns.matches(path, is_folder))
 
     def _read(self, folder: Path) -> Settings:
         file = folder / "pyproject.toml"

@@ -81,14 +81,13 @@ def parse(text: str) -> ast.Module:
     except SyntaxError as error:
         if error.msg.startswith("too many"):
             raise SourceError("is nested too deeply to parse", error.lineno) from None
-        raise SourceError(
-            f"syntax error: {error.msg}{_version_hint(error)}", error.lineno
-        ) from None
+        problem = f"syntax error: {error.msg}{_version_hint(error)}"
+        raise SourceError(problem, error.lineno) from None
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Left to itself, the garbage collector would spend a third of the time on syntax trees."""
+    """Turn off the garbage collector, which would spend a third of the time on syntax trees."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -146,6 +145,11 @@ class Text:
     def of(self, node: ast.expr | ast.stmt | ast.arg | ast.keyword) -> str:
         start, end = self.span(node)
         return self.text[start:end]
+
+    def own_lines(self, statement: ast.stmt) -> tuple[int, int] | None:
+        """The span of a statement's whole lines, if nothing else stands on them."""
+        first, last = self.starts[statement.lineno - 1], self.starts[statement.end_lineno or 0]
+        return (first, last) if self.text[first:last].strip() == self.of(statement) else None
 
     def spliced(self, splices: Iterable[Splice]) -> tuple[str, list[int]]:
         """The text with spans replaced, and for each of its lines the line that it came from."""

@@ -1,18 +1,13 @@
 """Who calls a function, and with what."""
 
-from __future__ import annotations
-
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from traceready.analysis import syntax
+from traceready.analysis.names import Names
 from traceready.analysis.outline import calling_files
 from traceready.analysis.scopes import Class, Function, Module, Scope
-
-if TYPE_CHECKING:
-    from traceready.analysis.inference import Inference
 
 Site = tuple[Scope, ast.Call]
 
@@ -23,16 +18,16 @@ _UNSEEN = ast.Constant(Ellipsis)  # Stands for an argument whose value cannot be
 class Callers:
     """Calls of a module-level function are sought in the project, those of a method in its file."""
 
-    def __init__(self, inference: Inference) -> None:
-        self.inference = inference
-        self.names = inference.names
+    def __init__(self, names: Names, callee: Callable[[ast.Call, Scope], Function | None]) -> None:
+        self.names = names
+        self._callee = callee
         self._sites: dict[Function, list[Site]] = {}
         self._open: set[Function] = set()  # Those that have callers which were not read.
 
     def sites(self, function: Function) -> list[Site]:
         if function not in self._sites:
             self._sites[function] = []
-            self._sites[function] = list(islice(self._search(function), _MAX_SITES + 1))
+            self._sites[function] = list(islice(self._find_sites(function), _MAX_SITES + 1))
         return self._sites[function]
 
     def arguments(self, function: Function, parameter: ast.arg) -> Iterator[tuple[Scope, ast.expr]]:
@@ -49,12 +44,12 @@ class Callers:
         if len(sites) > _MAX_SITES or function in self._open:
             yield function, _UNSEEN
 
-    def _search(self, function: Function) -> Iterator[Site]:
+    def _find_sites(self, function: Function) -> Iterator[Site]:
         cls, module = function.cls, function.module
         if function.is_at_top:
             for user in self._users(function):
                 for scope, node in self.names.references(function, user):
-                    if isinstance(call := scope.parent(node), ast.Call) and call.func is node:
+                    if call := scope.call_of(node):
                         yield scope, call
                     else:
                         self._open.add(function)  # It is handed on, as to `partial`.
@@ -70,7 +65,10 @@ class Callers:
             yield from self.named_calls(function, module)
 
     def _users(self, function: Function) -> Iterator[Module]:
-        """The function's file and those that call it. Of many, the shortest stands for all."""
+        """The function's file and those that call it.
+
+        With over four calling files, parse only the smallest, and mark the callers as incomplete.
+        """
         module, project = function.module, self.names.project
         paths = calling_files(project, module.path, function.name) if module.path else []
         if len(paths) > _MAX_FILES:
@@ -84,7 +82,7 @@ class Callers:
         for scope in module.scopes_with(function.name):
             for call in scope.index.of(ast.Call):
                 named = syntax.last_name(call.func) == function.name
-                if named and self.inference.callee(call, scope) is function:
+                if named and self._callee(call, scope) is function:
                     yield scope, call
 
     def is_part_of_a_model(self, cls: Class) -> bool:
@@ -98,16 +96,11 @@ class Callers:
     def _constructions(self, cls: Class) -> Iterator[Site]:
         for scope in cls.module.scopes_with(cls.name, unless="class "):
             for node in scope.index.reads.get(cls.name, ()):
-                call = scope.parent(node)
-                is_called = isinstance(call, ast.Call) and call.func is node
-                if is_called and self.names.resolve(node, scope) is cls:
-                    assert isinstance(call, ast.Call)
+                if (call := scope.call_of(node)) and self.names.resolve(node, scope) is cls:
                     yield scope, call
 
     def _calls_in(self, method: Function, forward: Function) -> Iterator[Site]:
         for call in method.index.of(ast.Call):
-            may_be_layer = method.own_attribute(call.func) or not isinstance(
-                call.func, ast.Attribute
-            )
-            if may_be_layer and self.inference.callee(call, method) is forward:
+            may_be_layer = method.own_attribute(call.func) or type(call.func) is not ast.Attribute
+            if may_be_layer and self._callee(call, method) is forward:
                 yield method, call

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from traceready.analysis import syntax
+from traceready.analysis import syntax, vocabulary
 from traceready.analysis.names import Names
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
@@ -37,7 +37,7 @@ class Classes:
         self._ancestries: dict[Class, list[Class]] = {}
         self._stores: dict[Class, dict[str, list[Store]]] = {}
         self._subclasses: dict[Class, list[Class]] = {}
-        self._heirs: dict[Module, dict[Class, list[Class]]] = {}
+        self._in_file: dict[Module, dict[Class, list[Class]]] = {}
         self._outside: dict[tuple[Class, str], list[tuple[Scope, ast.Attribute]]] = {}
 
     def lineage(self, cls: Class) -> list[Class | str]:
@@ -95,20 +95,19 @@ class Classes:
                         found += [c for c in (other, *self.subclasses(other)) if c not in found]
         return self._subclasses[cls]
 
-    def heirs_nearby(self, cls: Class) -> list[Class]:
+    def subclasses_in_file(self, cls: Class) -> list[Class]:
         """The class and those of its own file that inherit from it."""
-        if cls.module not in self._heirs:
-            heirs = self._heirs[cls.module] = defaultdict(list)
+        if cls.module not in self._in_file:
+            below = self._in_file[cls.module] = defaultdict(list)
             for other in cls.module.classes:
                 for base in self.ancestry(other):
-                    heirs[base].append(other)
-        return self._heirs[cls.module][cls]
+                    below[base].append(other)
+        return self._in_file[cls.module][cls]
 
     def family(self, cls: Class) -> list[Class]:
         """The classes whose code can run on an instance that is a `cls`."""
-        return list(
-            dict.fromkeys(b for c in (cls, *self.subclasses(cls)) for b in self.ancestry(c))
-        )
+        bases = (base for one in (cls, *self.subclasses(cls)) for base in self.ancestry(one))
+        return list(dict.fromkeys(bases))
 
     def own_stores(self, cls: Class) -> dict[str, list[Store]]:
         if cls not in self._stores:
@@ -150,16 +149,25 @@ class Classes:
             ]
         return self._outside[cls, name]
 
-    def is_named_outside(self, cls: Class, name: str) -> bool:
+    def is_taken(self, cls: Class, name: str) -> bool:
+        """Whether a new attribute of this name could collide with another."""
+        texts = (relative.module.source.of(relative.node) for relative in self.family(cls))
+        return (
+            name in vocabulary.MODULE_ATTRIBUTES | vocabulary.LAYER_ATTRIBUTES
+            or self.declares(cls, name)
+            or bool(self.family_stores(cls, name))
+            or any(syntax.has_word(text, f"self.{name}") for text in texts)
+            or self._is_named_outside(cls, name)
+        )
+
+    def _is_named_outside(self, cls: Class, name: str) -> bool:
         """Whether nearby code has `something.name`, or gives the name to `getattr` or its kind."""
         spelled = re.compile(rf"""attr\([^,]*,\s*["']{re.escape(name)}["']""")
         for relative in self.family(cls):
             files = self.names.users(relative.module, relative.name, "attr(")
             if any(file.mentions("attr(") and spelled.search(file.source.text) for file in files):
                 return True
-            if not all(
-                self.names.dotted(n, scope) for scope, n in self.outside_uses(relative, name)
-            ):
+            if not all(self.names.dotted(n, s) for s, n in self.outside_uses(relative, name)):
                 return True
         return False
 
@@ -167,8 +175,8 @@ class Classes:
         """Where code outside the class's family takes the method, as in `forward = Net.forward`."""
         for scope, node in self.outside_uses(method.cls, method.name) if method.cls else ():
             user = scope.cls if isinstance(scope, Function) else None
-            is_heir = user and method.cls in self.lineage(user)
-            if not is_heir and self.names.resolve(node, scope) is method:
+            is_subclass = user and method.cls in self.lineage(user)
+            if not is_subclass and self.names.resolve(node, scope) is method:
                 if isinstance(node.ctx, ast.Load):
                     return node
         return None

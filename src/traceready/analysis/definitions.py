@@ -1,13 +1,13 @@
 """Which assignments a local name can have come from, and where an assigned value is read."""
 
 import ast
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from traceready.analysis import syntax
 from traceready.analysis.scopes import Scope
 
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
-_INLINE_SCOPES = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
+_INLINE_SCOPES = syntax.Comprehension | ast.Lambda
 
 
 class Definitions:
@@ -29,9 +29,7 @@ class Definitions:
     def assigned(self, name: ast.AST) -> ast.expr | None:
         """The expression of the one `name = expression` that reaches this read."""
         if isinstance(name, ast.Name) and len(found := self.reaching(name)) == 1:
-            statement = self.scope.parent(found[0])
-            if syntax.only_target(statement) is found[0]:
-                return getattr(statement, "value", None)
+            return self.scope.assigned_value(found[0])
         return None
 
     def readers(self, binding: ast.Name | ast.arg) -> list[ast.Name]:
@@ -62,16 +60,15 @@ class Definitions:
 
     def _solve(self, name: ast.Name) -> tuple[list[ast.AST], bool]:
         if name not in self._reaching:
-            self._reaching[name] = self._search(name)
+            self._reaching[name] = self._find_reaching(name)
         return self._reaching[name]
 
-    def _search(self, name: ast.Name) -> tuple[list[ast.AST], bool]:
+    def _find_reaching(self, name: ast.Name) -> tuple[list[ast.AST], bool]:
         bound_at = self.scope.index.bindings.get(name.id, ())
         if not bound_at:
             return [], False
-        if len(bound_at) == 1 and self.scope.parent(bound_at[0]) is getattr(
-            self.scope.node, "args", 0
-        ):
+        parameters = getattr(self.scope.node, "args", 0)
+        if len(bound_at) == 1 and self.scope.parent(bound_at[0]) is parameters:
             return [*bound_at], True  # A parameter that is never assigned, as `self` is.
         ancestors = list(self.scope.ancestors(name))
         for outer in ancestors:
@@ -92,9 +89,7 @@ class Definitions:
         for loop in ancestors:
             if isinstance(loop, _LOOPS) and not (cut and syntax.contains(loop, cut)):
                 start = bisect_left(positions, syntax.position(loop))
-                stop = bisect_left(
-                    positions, (loop.end_lineno or 0, (loop.end_col_offset or 0) + 1)
-                )
+                stop = bisect_right(positions, syntax.end_position(loop))
                 found += [b for b in bindings[start:stop] if b not in found]
         return found, cut is not None
 

@@ -1,4 +1,4 @@
-"""What one run of a model showed about a file. It answers the same questions as the source."""
+"""What one run of a model showed about a file. It adds to what the source shows."""
 
 from dataclasses import dataclass, field
 

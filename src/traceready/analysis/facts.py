@@ -1,7 +1,7 @@
 """The one analysis that every rule asks."""
 
 import ast
-from functools import cached_property
+from functools import cached_property, partial
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.classes import Classes, Store
@@ -27,7 +27,7 @@ class Analysis:
         self.reach = Reach(self.inference)
 
     def release(self) -> None:
-        """As `Module.release`."""
+        """Break the reference cycles of an analysis that is done with, which frees it at once."""
         vars(self.inference).clear()
 
     def runs_in_forward(self, function: Function) -> bool:
@@ -54,12 +54,9 @@ class Facts:
     def value(self, node: ast.AST) -> Value:
         return self.analysis.inference.value(node, self.function)
 
-    def parameter(self, parameter: ast.arg) -> Value:
-        return self.analysis.inference.variables.bound(parameter, self.function)
-
     def bound(self, binding: ast.AST) -> Value:
-        """What an assignment or a loop gives one of its names."""
-        return self.analysis.inference.variables.bound(binding, self.function)
+        """What a parameter holds, or what an assignment or a loop gives one of its names."""
+        return self.analysis.inference.bound(binding, self.function)
 
     def mentions(self, *snippets: str) -> bool:
         """Whether the function's text has one of these."""
@@ -122,22 +119,26 @@ class Facts:
     def sources(self, name: ast.Name) -> list[tuple["Facts", ast.expr | None]]:
         """What a local name was assigned, or passed by the callers in sight; None if unknown."""
         found: list[tuple[Facts, ast.expr | None]] = []
-        callers = self.analysis.inference.variables.callers
+        callers = self.analysis.inference.callers
         for binding in self.definitions.reaching(name):
-            statement = self.parent(binding)
             if isinstance(binding, ast.arg) and binding in self.function.parameters:
                 given = list(callers.arguments(self.function, binding))
-                found += (
-                    (self.of(s), n) if isinstance(s, Function) else (self, None) for s, n in given
-                )
-                found += [(self, None)] * (not given)
-                found += (
-                    [(self, default)] if (default := self.function.defaults.get(binding)) else []
-                )
+                for user, node in given:
+                    found.append((self.of(user), node) if type(user) is Function else (self, None))
+                if not given:
+                    found.append((self, None))
+                if default := self.function.defaults.get(binding):
+                    found.append((self, default))
             else:
-                is_whole = syntax.only_target(statement) is binding
-                found.append((self, getattr(statement, "value", None) if is_whole else None))
+                found.append((self, self.function.assigned_value(binding)))
         return found or [(self, None)]
+
+    def expanded(self, node: ast.expr) -> ast.expr:
+        """The expression that a local name stands for, while that would still give the same."""
+        value = self.definitions.assigned(node)
+        if value and self.uses.is_pure(value) and self.definitions.unchanged(value, value, node):
+            return self.expanded(value)
+        return node
 
     def text(self, node: ast.expr | ast.stmt) -> str:
         return self.function.module.source.of(node)
@@ -165,11 +166,10 @@ class Facts:
 
     def attribute_reads(self, name: str) -> list[tuple["Facts", ast.Attribute]]:
         """Each `self.name` in the classes whose code can run on this instance."""
-        variables = self.analysis.inference.variables
         return [
             (self.of(function), node)
             for cls in (self.classes.family(self.cls) if self.cls else ())
-            for function, nodes in variables.reads_of(cls, name)
+            for function, nodes in self.analysis.inference.reads_of(cls, name)
             for node in nodes
             if isinstance(node.ctx, ast.Load)
         ]
@@ -177,35 +177,17 @@ class Facts:
     def fresh_name(self, wanted: str) -> str:
         """A name for a new local variable."""
         index = self.function.index
-        name, count = wanted, 1
-        while name in index.bindings or name in index.reads:
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        return syntax.unused_name(wanted, lambda n: n in index.bindings or n in index.reads)
 
     def fresh_global(self, wanted: str) -> str:
         """A name that the file does not have."""
-        name, count = wanted, 1
-        while syntax.has_word(self.function.module.source.text, name):
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        text = self.function.module.source.text
+        return syntax.unused_name(wanted, lambda name: syntax.has_word(text, name))
 
     def fresh_attribute(self, wanted: str) -> str:
         """A name for a new attribute, which no Module has, and no code near the class asks for."""
         assert self.cls
-        texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
-        name, count = wanted, 1
-        while (
-            name in vocabulary.MODULE_ATTRIBUTES | vocabulary.LAYER_ATTRIBUTES
-            or self.classes.declares(self.cls, name)
-            or self.classes.family_stores(self.cls, name)
-            or any(syntax.has_word(text, f"self.{name}") for text in texts)
-            or self.classes.is_named_outside(self.cls, name)
-        ):
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        return syntax.unused_name(wanted, partial(self.classes.is_taken, self.cls))
 
     @cached_property
     def _targets(self) -> set[str]:

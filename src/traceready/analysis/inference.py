@@ -2,40 +2,17 @@
 
 import ast
 
-from traceready.analysis import library_calls, operators, syntax, vocabulary
+from traceready.analysis import library_calls, operators, syntax, values, vocabulary
 from traceready.analysis.annotations import declared
-from traceready.analysis.classes import Classes
-from traceready.analysis.evidence import Evidence
-from traceready.analysis.memo import Memo
-from traceready.analysis.names import Global, Names
 from traceready.analysis.scopes import Class, Function, Scope
-from traceready.analysis.uses import Uses
-from traceready.analysis.values import (
-    UNKNOWN,
-    Kind,
-    Traced,
-    Value,
-    derived,
-    join,
-    sequence,
-    sequence_of,
-    unknown,
-)
+from traceready.analysis.values import UNKNOWN, Kind, Traced, Value
 from traceready.analysis.variables import Variables
 
+_KEEP_THE_RESULT = {"staticmethod", "wrap", "no_grad"}
 
-class Inference:
-    def __init__(self, names: Names, classes: Classes, evidence: Evidence | None) -> None:
-        self.names = names
-        self.classes = classes
-        self.variables = Variables(self, evidence)
-        self.memo = Memo()
-        self._uses: dict[Scope, Uses] = {}
 
-    def uses(self, scope: Scope) -> Uses:
-        if scope not in self._uses:
-            self._uses[scope] = Uses(scope, self.names)
-        return self._uses[scope]
+class Inference(Variables):
+    """Adds operators, attributes and calls to the values of variables."""
 
     def value(self, node: ast.AST, scope: Scope) -> Value:
         if isinstance(node, ast.Constant):
@@ -48,11 +25,11 @@ class Inference:
 
         match node:
             case ast.Name():
-                return self.variables.name(node, scope)
+                return self.name(node, scope)
             case ast.Call():
                 return self._call(node, scope)
             case ast.Attribute():
-                return self._attribute(node, scope)
+                return self._member(node, scope)
             case ast.BinOp():
                 result = operators.binary(node.op, of(node.left), of(node.right))
                 return result._replace(natural=True) if self._is_gap(node, scope) else result
@@ -65,23 +42,25 @@ class Inference:
             case ast.Compare():
                 return operators.comparison(node, [of(node.left), *map(of, node.comparators)])
             case ast.BoolOp():
-                return join(map(of, node.values))
+                return values.join(map(of, node.values))
             case ast.IfExp():
-                return join([of(node.body), of(node.orelse)])
+                return values.join([of(node.body), of(node.orelse)])
             case ast.Tuple() | ast.List():
                 kind = Kind.TUPLE if isinstance(node, ast.Tuple) else Kind.LIST
                 if any(isinstance(element, ast.Starred) for element in node.elts):
-                    return sequence_of(kind, join(map(of, node.elts)))
-                return sequence(kind, map(of, node.elts))
+                    return values.sequence_of(kind, values.join(map(of, node.elts)))
+                return values.sequence(kind, map(of, node.elts))
             case ast.ListComp() | ast.GeneratorExp():
                 kind = Kind.LIST if isinstance(node, ast.ListComp) else Kind.SEQUENCE
-                return sequence_of(kind, of(node.elt))
+                return values.sequence_of(kind, of(node.elt))
             case ast.Starred():
                 return of(node.value).item()
             case ast.NamedExpr():
                 return of(node.value)
             case ast.Slice():
-                return unknown(*(of(part) for part in (node.lower, node.upper, node.step) if part))
+                return values.unknown(
+                    *(of(part) for part in (node.lower, node.upper, node.step) if part)
+                )
             case ast.JoinedStr():
                 return Value(Kind.STR)
         return UNKNOWN
@@ -97,19 +76,14 @@ class Inference:
             and self.value(node.left, scope).natural
         )
 
-    def global_(self, found: object) -> Value:
-        if isinstance(found, Global):
-            return self.value(found.value, found.module.top)._replace(traced=Traced.NO)
-        return Value(Kind.FLOAT, natural=True) if found in ("math.pi", "numpy.pi") else UNKNOWN
-
-    def _attribute(self, node: ast.Attribute, scope: Scope) -> Value:
+    def _member(self, node: ast.Attribute, scope: Scope) -> Value:
         if cls := _class_of_self(node, scope):
-            return self.variables.attribute(cls, node.attr)
+            return self.attribute(cls, node.attr)
         if found := self.names.resolve(node, scope):
             return self.global_(found)
         owner = self.value(node.value, scope)
         if isinstance(owner.cls, Class):
-            return self.variables.attribute(owner.cls, node.attr)
+            return self.attribute(owner.cls, node.attr)
         if owner.kind is Kind.MODULE:
             return Value(Kind.TENSOR, Traced.FX) if node.attr == "weight" else UNKNOWN
         return operators.attribute(node.attr, owner)
@@ -136,7 +110,7 @@ class Inference:
         if isinstance(call.func, ast.Attribute):
             owner = self.value(call.func.value, scope)
             return library_calls.method_result(call.func.attr, call, owner, given)
-        return unknown(*given)
+        return values.unknown(*given)
 
     def callee(self, call: ast.Call, scope: Scope) -> Function | None:
         """The project's function that a call runs: a function, a method or a `forward`."""
@@ -162,7 +136,7 @@ class Inference:
         name = vocabulary.layer_name(layer.cls)
         if name == "Sequential" and layer.element and layer.element.kind is Kind.MODULE:
             return self._layer_result(layer.element, given)
-        traced = max(unknown(*given).traced, Traced.FX)
+        traced = max(values.unknown(*given).traced, Traced.FX)
         if not name or name in vocabulary.TUPLE_LAYERS:
             return Value(Kind.UNKNOWN, traced)
         return Value(Kind.TENSOR, traced, has_axis=name in vocabulary.SIZED_LAYERS)
@@ -174,8 +148,8 @@ class Inference:
             if result.kind is Kind.UNKNOWN or inferred.kind is result.kind:
                 result = inferred
             elif result.kind is Kind.INT:
-                result = derived(Kind.INT, *given, natural=inferred.natural)
-        passed = unknown(*given)
+                result = values.derived(Kind.INT, *given, natural=inferred.natural)
+        passed = values.unknown(*given)
         if result.kind in (Kind.UNKNOWN, Kind.TENSOR):
             own = result.traced if callee.cls else Traced.NO
             return result._replace(traced=max(passed.traced, own))
@@ -184,14 +158,12 @@ class Inference:
         return result._replace(traced=Traced.NO, items=None, element=None)
 
     def _returned(self, function: Function) -> Value:
-        if function.index.of(ast.Yield) or function.decorators - {
-            "staticmethod",
-            "wrap",
-            "no_grad",
-        }:
+        if function.index.of(ast.Yield) or function.decorators - _KEEP_THE_RESULT:
             return UNKNOWN
         returns = function.index.of(ast.Return)
-        return join(self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns)
+        return values.join(
+            self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns
+        )
 
 
 def _class_of_self(node: ast.expr, scope: Scope) -> Class | None:

@@ -1,4 +1,4 @@
-"""A memo for questions whose answers may depend on one another in a circle."""
+"""A memo for queries whose answers may depend on one another in a cycle."""
 
 from collections.abc import Callable
 
@@ -8,17 +8,17 @@ _MAX_DEPTH = 70
 
 
 class Memo:
-    """A question that is being answered, or lies too deep, counts as unknown to those below it.
+    """Caches values. A query that is in progress, or nested too deeply, reads as unknown.
 
-    What they conclude from that is kept only until the question has its answer. So no lasting
-    answer is poorer just because it was first needed in the middle of a circle.
+    A value that was derived from such an unknown is dropped when that query finishes, so no
+    cached value is less precise just because it was first needed in the middle of a cycle.
     """
 
     def __init__(self) -> None:
         self.settled: dict[object, Value] = {}
         self.depth = 0
         self._unsettled: dict[object, tuple[Value, int]] = {}
-        """Each with the depth of the outermost open question that it rests on. Oldest first."""
+        """Each with the depth of the outermost open query that it rests on. Oldest first."""
         self._rests_on = _MAX_DEPTH
 
     def get(self, key: object, compute: Callable[[], Value]) -> Value:
@@ -29,7 +29,7 @@ class Memo:
             self._rests_on = min(self._rests_on, depth)
             return value
         if self.depth >= _MAX_DEPTH:
-            # The questions just above had too little room, and may do better when asked again.
+            # The queries just above had too little room, and may do better when asked again.
             self._rests_on = min(self._rests_on, _MAX_DEPTH // 2)
             return UNKNOWN
         depth, outer, count = self.depth, self._rests_on, len(self._unsettled)

@@ -51,7 +51,8 @@ class Names:
         """`module` and the files that may import `name` from it, if their text has `word`."""
         yield module
         for path in self.project.users(module.path, name) if module.path else ():
-            if self.project.ask(str.__contains__, path, word) and (user := self.module(path)):
+            has_word = not word or self.project.ask(str.__contains__, path, word)
+            if has_word and (user := self.module(path)):
                 yield user
 
     def dotted(self, node: ast.AST, scope: Scope) -> str:

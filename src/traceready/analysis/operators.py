@@ -2,21 +2,8 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.values import (
-    NONE,
-    NUMBERS,
-    SEQUENCES,
-    UNKNOWN,
-    Kind,
-    Traced,
-    Value,
-    derived,
-    join,
-    sequence,
-    sequence_of,
-    unknown,
-)
+from traceready.analysis import syntax, values
+from traceready.analysis.values import NONE, NUMBERS, SEQUENCES, UNKNOWN, Kind, Traced, Value
 
 _NUMERIC = (*NUMBERS, Kind.BOOL)
 
@@ -36,21 +23,21 @@ def binary(operator: ast.operator, left: Value, right: Value) -> Value:
     if left.kind is Kind.STR:
         return Value(Kind.STR)
     if Kind.TENSOR in kinds:
-        return derived(Kind.TENSOR, left, right)
+        return values.derived(Kind.TENSOR, left, right)
     if Kind.NUMPY in kinds:
-        return derived(Kind.NUMPY, left, right)
+        return values.derived(Kind.NUMPY, left, right)
     if left.kind in SEQUENCES or right.kind in SEQUENCES:
         return _sequences(operator, left, right)
     if Kind.NUMPY_INT in kinds:
         ints = {*kinds} <= {Kind.NUMPY_INT, Kind.INT} and not isinstance(operator, ast.Div)
-        return derived(Kind.NUMPY_INT if ints else Kind.NUMPY, left, right)
+        return values.derived(Kind.NUMPY_INT if ints else Kind.NUMPY, left, right)
     if left.kind in _NUMERIC and right.kind in _NUMERIC:
         return _numbers(operator, left, right)
     # A size and something that no tracer follows, such as a setting, give a number.
     known, other = (left, right) if left.kind in NUMBERS else (right, left)
     if known.is_size and not other.traced and other.kind is Kind.UNKNOWN:
-        return derived(Kind.NUMBER, left, right)
-    return unknown(left, right)
+        return values.derived(Kind.NUMBER, left, right)
+    return values.unknown(left, right)
 
 
 def _numbers(operator: ast.operator, left: Value, right: Value) -> Value:
@@ -66,24 +53,24 @@ def _numbers(operator: ast.operator, left: Value, right: Value) -> Value:
         kind = Kind.BOOL
     else:
         kind = Kind.INT
-    return derived(kind, left, right, natural=natural)
+    return values.derived(kind, left, right, natural=natural)
 
 
 def _sequences(operator: ast.operator, left: Value, right: Value) -> Value:
     if isinstance(operator, ast.Mult):
         repeated, count = (left, right) if left.kind in SEQUENCES else (right, left)
-        result = sequence_of(repeated.kind, repeated.item())
+        result = values.sequence_of(repeated.kind, repeated.item())
         # FX turns a sequence that is repeated a traced number of times into a Proxy.
         return result._replace(traced=max(result.traced, count.traced), proxied=count.is_proxy)
     if not isinstance(operator, ast.Add):
-        return unknown(left, right)
+        return values.unknown(left, right)
     if Kind.SHAPE in (left.kind, right.kind):
-        return derived(Kind.SHAPE, left, right)
+        return values.derived(Kind.SHAPE, left, right)
     kind = left.kind if left.kind in SEQUENCES else right.kind
     if left.items is not None and right.items is not None:
-        return sequence(kind, left.items + right.items)
-    element = join(side.item() for side in (left, right) if side.items != ())
-    return sequence_of(kind, element)._replace(proxied=left.is_proxy or right.is_proxy)
+        return values.sequence(kind, left.items + right.items)
+    element = values.join(side.item() for side in (left, right) if side.items != ())
+    return values.sequence_of(kind, element)._replace(proxied=left.is_proxy or right.is_proxy)
 
 
 def unary(operator: ast.unaryop, operand: Value) -> Value:
@@ -92,10 +79,10 @@ def unary(operator: ast.unaryop, operand: Value) -> Value:
     return operand._replace(natural=False)
 
 
-def truth(*values: Value) -> Value:
+def truth(*tested: Value) -> Value:
     """The bool that Python makes of these values."""
-    result = derived(Kind.BOOL, *(value for value in values if value.is_proxy))
-    return result._replace(contents=result.contents or any(value.is_tensor for value in values))
+    result = values.derived(Kind.BOOL, *(value for value in tested if value.is_proxy))
+    return result._replace(contents=result.contents or any(value.is_tensor for value in tested))
 
 
 def is_plain_test(node: ast.Compare) -> bool:
@@ -107,22 +94,22 @@ def is_plain_test(node: ast.Compare) -> bool:
 
 def comparison(node: ast.Compare, sides: list[Value]) -> Value:
     if any(isinstance(operator, ast.In | ast.NotIn) for operator in node.ops):
-        return derived(Kind.BOOL, *(sides if sides[0].kind in NUMBERS else sides[:1]))
+        return values.derived(Kind.BOOL, *(sides if sides[0].kind in NUMBERS else sides[:1]))
     if any(side.is_tensor for side in sides):
-        return derived(Kind.TENSOR, *sides)
+        return values.derived(Kind.TENSOR, *sides)
     if any(side.kind is Kind.STR for side in sides):
         return Value(Kind.BOOL)
     doubtful = [side for side in sides if side.kind is Kind.UNKNOWN and side.traced is Traced.INPUT]
     sized = any(side.is_size or side.kind in SEQUENCES for side in sides)
-    return derived(Kind.UNKNOWN if doubtful and not sized else Kind.BOOL, *sides)
+    return values.derived(Kind.UNKNOWN if doubtful and not sized else Kind.BOOL, *sides)
 
 
 def subscript(node: ast.Subscript, owner: Value, index: Value) -> Value:
     if owner.is_tensor:
         sliced = any(isinstance(i, ast.Slice) or syntax.is_none(i) for i in syntax.indices(node))
-        return derived(Kind.TENSOR, owner, index)._replace(has_axis=sliced)
+        return values.derived(Kind.TENSOR, owner, index)._replace(has_axis=sliced)
     if isinstance(node.slice, ast.Tuple) and owner.kind is Kind.UNKNOWN and owner.traced:
-        return derived(Kind.TENSOR, owner)
+        return values.derived(Kind.TENSOR, owner)
     if not isinstance(node.slice, ast.Slice):
         at = syntax.number(node.slice)
         return owner.item(at if isinstance(at, int) else None)
@@ -146,4 +133,4 @@ def attribute(name: str, owner: Value) -> Value:
         return Value(Kind.MIXED, metadata(owner))
     if name in ("T", "mT", "data", "real", "imag") and owner.kind in (Kind.TENSOR, Kind.NUMPY):
         return owner._replace(optional=False)
-    return unknown(owner) if name in ("data", "T", "values", "indices") else UNKNOWN
+    return values.unknown(owner) if name in ("data", "T", "values", "indices") else UNKNOWN

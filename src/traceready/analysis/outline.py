@@ -33,8 +33,8 @@ def runs_in_forward_elsewhere(project: Project, path: Path, imported: str, name:
         origin, imported, name = pending.pop(0)
         asked = [(_callers, origin)] * (len(seen) > 1)
         asked += ((_foreign_callers, user) for user in project.users(origin, imported))
-        for question, user in asked:
-            for outermost, caller in project.ask(question, user, name):
+        for query, user in asked:
+            for outermost, caller in project.ask(query, user, name):
                 if caller == "forward":
                     return True
                 if not caller.startswith("__") and (step := (user, outermost, caller)) not in seen:
@@ -64,7 +64,7 @@ def _calls(text: str, name: str) -> Iterator[tuple[str, str]]:
             header = text[top : text.find(":", top)].lstrip()
             is_class = header.startswith("class ")
             found = _DEFINITION.findall("\n" + text[top:at])
-            if found and not (is_class and header.endswith("Function)")):  # Tracers keep out.
+            if found and not (is_class and header.endswith("Function)")):  # No tracer enters.
                 level = found[1][0] if is_class and len(found) > 1 else ""
                 callers = [caller for indent, caller in found if indent == level]
                 yield found[0][1], (callers or [found[-1][1]])[-1]  # Or it is under `try` or `if`.

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind, Traced
+from traceready.analysis.values import NUMBERS, SEQUENCES, Traced
 
 _BUILDERS = vocabulary.FACTORIES | vocabulary.FROM_DATA | {*vocabulary.LEGACY_TYPES}
 _MOVES = vocabulary.words("to cuda type_as type")
@@ -40,7 +40,7 @@ def is_built(node: ast.AST, facts: Facts, depth: int = 0) -> bool:
     if depth > 20 or not facts.value(node).is_tensor:
         return False
     if isinstance(node, ast.Name):
-        values = [_assigned(binding, facts) for binding in facts.definitions.reaching(node)]
+        values = [facts.function.assigned_value(b) for b in facts.definitions.reaching(node)]
         return bool(values) and all(v and is_built(v, facts, depth + 1) for v in values)
     if isinstance(node, ast.Call):
         if is_builder(node, facts):
@@ -48,7 +48,7 @@ def is_built(node: ast.AST, facts: Facts, depth: int = 0) -> bool:
             return not (syntax.keyword(node, "device") or copies or syntax.unpacks_keywords(node))
         if _is_move(node, facts):
             return False
-        if facts.called_name(node) == "_traced_with" or syntax.method_call(node, *_SHAPE_ONLY):
+        if _takes_only_shape(node, facts):
             return is_built(_operands(node, facts)[0], facts, depth + 1)
         if not facts.uses.operation(node):
             return False
@@ -56,15 +56,13 @@ def is_built(node: ast.AST, facts: Facts, depth: int = 0) -> bool:
     return bool(tensors) and all(is_built(part, facts, depth + 1) for part in tensors)
 
 
-def _assigned(binding: ast.AST, facts: Facts) -> ast.expr | None:
-    statement = facts.parent(binding)
-    return getattr(statement, "value", None) if syntax.only_target(statement) is binding else None
+def _takes_only_shape(node: ast.AST, facts: Facts) -> bool:
+    return facts.called_name(node) == "_traced_with" or bool(syntax.method_call(node, *_SHAPE_ONLY))
 
 
 def _may_be_tensor(node: ast.expr, facts: Facts) -> bool:
     value = facts.value(node)
-    value = value.item() if value.kind in SEQUENCES else value
-    return value.is_tensor or (value.kind is Kind.UNKNOWN and bool(value.traced))
+    return (value.item() if value.kind in SEQUENCES else value).may_be_tensor
 
 
 def _operands(node: ast.AST, facts: Facts) -> list[ast.expr]:
@@ -104,8 +102,7 @@ def _operation_on(node: ast.AST, facts: Facts) -> ast.AST | None:
     if isinstance(parent, ast.Subscript):
         return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
     if isinstance(parent, ast.Attribute):
-        call = facts.parent(parent)
-        return call if isinstance(call, ast.Call) and call.func is parent else parent
+        return facts.function.call_of(parent) or parent
     call = facts.uses.consumer(node)
     if call and facts.called_name(call) == "_traced_with":
         return call if node is call.args[0] else None
@@ -117,10 +114,7 @@ def _is_layer(call: ast.Call, facts: Facts) -> bool:
 
 
 def _partners(node: ast.AST, operation: ast.AST, facts: Facts) -> list[ast.expr]:
-    if (
-        syntax.method_call(operation, *_SHAPE_ONLY)
-        or facts.called_name(operation) == "_traced_with"
-    ):
+    if _takes_only_shape(operation, facts):
         return []
     others = (part for part in _operands(operation, facts) if part is not node)
     return [part for part in others if _may_be_tensor(part, facts) and not is_built(part, facts)]
@@ -195,7 +189,7 @@ def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | No
     function, definitions = facts.function, facts.definitions
     statement = function.statement(at)
     for parameter in function.parameters:
-        values = [facts.parameter(parameter)]
+        values = [facts.bound(parameter)]
         later = function.index.bindings[parameter.arg][1:]
         values += (facts.bound(b) for b in later if syntax.position(b) < syntax.position(statement))
         if parameter in function.defaults or any(value.optional for value in values):

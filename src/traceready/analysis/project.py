@@ -1,4 +1,4 @@
-"""The files around the one being analysed, read from disk when a question needs them.
+"""The files around the one being analysed, read from disk when a query needs them.
 
 What is read depends on where a file lies and never on which files were named, so a file has the
 same findings in a hook, alone and in a run over the whole tree.
@@ -61,13 +61,13 @@ class Project:
             self._text_held += len(self._texts[path])
         return self._texts[path]
 
-    def ask(self, question: Callable[[str, str], T], path: Path, name: str) -> T:
-        """`question(text, name)` for a neighbour's text. The answer outlasts the text."""
-        key = question, path, name
+    def ask(self, query: Callable[[str, str], T], path: Path, name: str) -> T:
+        """`query(text, name)` for a neighbour's text. The answer is cached beyond the text."""
+        key = query, path, name
         if key not in self._answers:
             if len(self._answers) > _KEPT_ANSWERS:
                 self._answers = {}
-            self._answers[key] = question(self.text(path), name)
+            self._answers[key] = query(self.text(path), name)
         answer: T = self._answers[key]
         return answer
 
@@ -186,7 +186,7 @@ class Project:
 
 
 def _to_last_import(path: Path) -> str:
-    """Most files have their imports at the top, and searching the rest takes long.
+    """A file's text up to its last import, since searching the rest would take long.
 
     This reads the disk, since no fix changes which files import each other.
     """
@@ -203,7 +203,7 @@ def _to_last_import(path: Path) -> str:
 
 
 def _content(path: Path) -> bytes:
-    """Empty for what cannot be read, is too large, or is no plain file, as a pipe is not."""
+    """A file's bytes; empty if it is unreadable, too large, or not a regular file."""
     try:
         status = os.stat(path)
         if status.st_size > MAX_BYTES or not stat.S_ISREG(status.st_mode):

@@ -35,7 +35,7 @@ class Reach:
         return self._reached[function]
 
     def is_uncalled(self, function: Function) -> bool:
-        """Of a function that is not reached: whether nothing calls it, so that anything might."""
+        """Whether an unreached function has no caller in the project, so may have one outside."""
         if not function.is_at_top or function in self._named:
             return False
         path = function.module.path
@@ -104,7 +104,7 @@ class Reach:
                 self._named.add(function)
                 yield scope
         elif not function.name.startswith(_SET_UP) and not self._is_custom_gradient(cls):
-            callers = self.inference.variables.callers
+            callers = self.inference.callers
             users: Iterable[Module] = [module]
             if self._runs_elsewhere(function, cls.name):  # A method's name alone says too little.
                 users = self.names.users(module, cls.name, f".{function.name}(")

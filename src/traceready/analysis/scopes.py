@@ -12,24 +12,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from traceready.analysis import syntax
+from traceready.analysis import syntax, vocabulary
 from traceready.helpers import is_helper
 from traceready.source import Text, parse
 
 N = TypeVar("N", bound=ast.AST)
 
-_NOT_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "kind", "type_comment", "conversion"}
-_NOT_NODES |= {
-    "is_async",
-    "simple",
-    "level",
-    "module",
-    "name",
-    "asname",
-    "kwd_attrs",
-    "rest",
-    "str",
-}
+_NOT_NODES = vocabulary.words(
+    "ctx op ops id attr arg kind type_comment conversion is_async simple level module name asname "
+    "kwd_attrs rest str"
+)
 _CHILDREN: dict[type, tuple[str, ...]] = {
     ast.Constant: (),
     ast.MatchSingleton: (),
@@ -121,6 +113,16 @@ class Scope:
             node = parents[node]
             yield node
 
+    def call_of(self, node: ast.AST) -> ast.Call | None:
+        """The call in which this node is the function."""
+        parent = self.index.parents.get(node)
+        return parent if isinstance(parent, ast.Call) and parent.func is node else None
+
+    def assigned_value(self, target: ast.AST) -> ast.expr | None:
+        """`value`, if this node is the whole target of `target = value`."""
+        parent = self.parent(target)
+        return getattr(parent, "value", None) if syntax.only_target(parent) is target else None
+
     def statement(self, node: ast.AST) -> ast.stmt:
         if isinstance(node, ast.stmt):
             return node
@@ -159,6 +161,7 @@ class Function(Scope):
         self.key = key
         self.inner: list[Function] = []
         self.is_at_top = cls is None and outer is module.top
+        self.is_variadic = bool(node.args.vararg or node.args.kwarg)
 
     @property
     def is_helper(self) -> bool:
@@ -222,7 +225,7 @@ class Function(Scope):
         """Each `self.name`, by its name."""
         found: dict[str, list[ast.Attribute]] = {}
         for node in self.index.of(ast.Attribute):
-            if type(node.value) is ast.Name and node.value.id == self.self_name:
+            if self.own_attribute(node):
                 found.setdefault(node.attr, []).append(node)
         return found
 
@@ -372,11 +375,8 @@ class Module:
         It saves indexing the others.
         """
         key = word, after, unless
-        if key not in self._scopes:
-            self._scopes[key] = self._search(*key)
-        return self._scopes[key]
-
-    def _search(self, word: str, after: str, unless: str) -> list[Scope]:
+        if key in self._scopes:
+            return self._scopes[key]
         text, found = self.source.text, dict[Scope, None]()
         start = text.find(word)
         while start >= 0:
@@ -387,7 +387,7 @@ class Module:
             if whole and text.endswith(after, 0, start) and not excluded:
                 found[self._scope_by_line[self.source.line_at(start)]] = None
             start = text.find(word, end)
-        return list(found)
+        return self._scopes.setdefault(key, list(found))
 
 
 def bound_by(statement: ast.stmt) -> Iterator[str]:

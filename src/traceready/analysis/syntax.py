@@ -1,13 +1,15 @@
-"""Small questions about `ast` nodes that need no context."""
+"""Small tests and accessors for `ast` nodes that need no context."""
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import TypeGuard
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Display = ast.Tuple | ast.List
+Jump = ast.Break | ast.Continue | ast.Return
 
 SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Eq: "=="}
 SYMBOLS |= {ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
@@ -171,6 +173,12 @@ def is_docstring(statement: ast.stmt) -> bool:
 def first_line(statement: ast.stmt) -> int:
     """The line on which a statement starts, counting its decorators."""
     return min([statement.lineno, *(d.lineno for d in getattr(statement, "decorator_list", ()))])
+
+
+def unused_name(wanted: str, is_taken: Callable[[str], object]) -> str:
+    """The first of `wanted`, `wanted_2`, `wanted_3` and so on that is not taken."""
+    numbered = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
+    return next(name for name in numbered if not is_taken(name))
 
 
 def has_word(text: str, word: str) -> bool:

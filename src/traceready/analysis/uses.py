@@ -1,7 +1,7 @@
 """Where a value goes, and what that shows about it."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.definitions import Definitions
@@ -18,6 +18,11 @@ _COUNTING |= vocabulary.words("topk narrow pad arange split chunk interpolate ey
 _WITH_IN_PLACE_FLAG = ("dropout", "relu", "leaky_relu", "elu", "silu", "hard")
 _TYPE_TESTS = vocabulary.words("isinstance is_tensor type")
 _METADATA = vocabulary.words("shape size dim ndim numel dtype device is_cuda")
+
+
+def through(*kinds: type[ast.AST]) -> Carrier:
+    """A `Carrier` that follows a value into each parent of these types."""
+    return lambda _node, parent: parent if isinstance(parent, kinds) else None
 
 
 class Uses:
@@ -57,9 +62,7 @@ class Uses:
         if isinstance(parent, ast.Tuple):
             targets = syntax.only_target(self.scope.parent(parent))
             if isinstance(targets, ast.Tuple) and len(targets.elts) == len(parent.elts):
-                target = next(
-                    t for t, v in zip(targets.elts, parent.elts, strict=True) if v is node
-                )
+                target = targets.elts[[*map(id, parent.elts)].index(id(node))]
         return target if isinstance(target, ast.Name) and target is not node else None
 
     def consumer(self, node: ast.AST) -> ast.Call | None:
@@ -103,7 +106,7 @@ class Uses:
             return node in parent.args
         return self.is_size_argument(node)
 
-    def shown_kind(self, reads: list[ast.Name] | list[ast.Attribute]) -> Kind:
+    def shown_kind(self, reads: Sequence[ast.expr]) -> Kind:
         """The kind that a value must have for these reads of it to work."""
         if any(self.shows_int(read) for read in reads):
             return Kind.INT
@@ -151,22 +154,15 @@ class Uses:
         counts = call is not None and self.operation(call) in _COUNTING
         return counts or isinstance(parent, ast.Slice) or self.shows_int(end)
 
-    @staticmethod
-    def carries_number(node: ast.AST, parent: ast.AST) -> ast.AST | None:
-        return parent if isinstance(parent, ast.BinOp | ast.UnaryOp | syntax.Display) else None
-
     def carries_memory(self, node: ast.AST, parent: ast.AST) -> ast.AST | None:
         """A `Carrier` for the views of a tensor."""
         if isinstance(parent, ast.Subscript):
             return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
         if isinstance(parent, ast.Attribute) and parent.attr in vocabulary.ALIASING:
-            call = self.scope.parent(parent)
-            return call if isinstance(call, ast.Call) and call.func is parent else parent
+            return self.scope.call_of(parent) or parent
         call = None if self.is_written(node) else self.consumer(node)
-        is_function = call and self.names.dotted(call.func, self.scope)
-        return (
-            call if call and is_function and self.operation(call) in vocabulary.ALIASING else None
-        )
+        name = self.operation(call) if call and self.names.dotted(call.func, self.scope) else ""
+        return call if name in vocabulary.ALIASING else None
 
     def is_written(self, end: ast.AST) -> bool:
         """Whether this use of a tensor changes it in place."""

@@ -73,6 +73,10 @@ class Value(NamedTuple):
         return self.kind is Kind.TENSOR
 
     @property
+    def may_be_tensor(self) -> bool:
+        return self.is_tensor or (self.kind is Kind.UNKNOWN and bool(self.traced))
+
+    @property
     def is_size(self) -> bool:
         """A Python number that was computed from the sizes of traced tensors."""
         return self.kind in NUMBERS and bool(self.traced) and not self.contents

@@ -1,15 +1,18 @@
 """The values of local names, parameters and attributes."""
 
-from __future__ import annotations
-
 import ast
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from traceready.analysis import operators, syntax, vocabulary
 from traceready.analysis.annotations import declared
 from traceready.analysis.callers import Callers
+from traceready.analysis.classes import Classes
 from traceready.analysis.evidence import Evidence
+from traceready.analysis.memo import Memo
+from traceready.analysis.names import Global, Names
 from traceready.analysis.scopes import Class, Function, Scope
+from traceready.analysis.uses import Uses
 from traceready.analysis.values import (
     NONE,
     NUMBERS,
@@ -23,32 +26,47 @@ from traceready.analysis.values import (
     sequence_of,
 )
 
-if TYPE_CHECKING:
-    from traceready.analysis.inference import Inference
-
 _MAX_DEFINITIONS = 12
 _DEEP = 25
 _GROWS = ("append", "insert", "extend", "add_module")
 
 
-class Variables:
-    def __init__(self, inference: Inference, evidence: Evidence | None) -> None:
-        self.inference = inference
-        self.classes = inference.classes
-        self.home = inference.names.home
+class Variables(ABC):
+    """A variable holds the value of an expression, which the subclass `Inference` works out."""
+
+    def __init__(self, names: Names, classes: Classes, evidence: Evidence | None) -> None:
+        self.names = names
+        self.classes = classes
         self.evidence = evidence or Evidence()
-        self.callers = Callers(inference)
+        self.callers = Callers(names, self.callee)
+        self.memo = Memo()
+        self._uses: dict[Scope, Uses] = {}
         self._in_order: set[Scope] = set()
 
+    @abstractmethod
+    def value(self, node: ast.AST, scope: Scope) -> Value: ...
+
+    @abstractmethod
+    def callee(self, call: ast.Call, scope: Scope) -> Function | None: ...
+
+    def uses(self, scope: Scope) -> Uses:
+        if scope not in self._uses:
+            self._uses[scope] = Uses(scope, self.names)
+        return self._uses[scope]
+
+    def global_(self, found: object) -> Value:
+        if isinstance(found, Global):
+            return self.value(found.value, found.module.top)._replace(traced=Traced.NO)
+        return Value(Kind.FLOAT, natural=True) if found in ("math.pi", "numpy.pi") else UNKNOWN
+
     def name(self, name: ast.Name, scope: Scope) -> Value:
-        inference = self.inference
-        found = inference.uses(scope).definitions.reaching(name) if scope.outer else []
+        found = self.uses(scope).definitions.reaching(name) if scope.outer else []
         owner = scope
         while not found and owner.outer and owner.outer.outer:
             owner = owner.outer
             found = owner.index.bindings.get(name.id, [])
         if not found:
-            return inference.global_(inference.names.resolve(name, scope))
+            return self.global_(self.names.resolve(name, scope))
         values = [self.bound(binding, owner) for binding in found[:_MAX_DEFINITIONS]]
         result = join([*values, UNKNOWN] if len(found) > _MAX_DEFINITIONS else values)
         if result.kind is Kind.UNKNOWN and any(value.is_tensor for value in values):
@@ -62,14 +80,14 @@ class Variables:
 
     def bound(self, binding: ast.AST, scope: Scope) -> Value:
         """The value that one binding gives its name."""
-        return self.inference.memo.get((binding,), lambda: self._bound(binding, scope))
+        return self.memo.get((binding,), lambda: self._bound(binding, scope))
 
     def _bound(self, binding: ast.AST, scope: Scope) -> Value:
         if isinstance(binding, ast.arg) and isinstance(scope, Function):
             return self._parameter(binding, scope)
         if not isinstance(binding, ast.Name):
             return UNKNOWN
-        if self.inference.memo.depth > _DEEP and scope not in self._in_order:
+        if self.memo.depth > _DEEP and scope not in self._in_order:
             self._in_order.add(scope)  # From the top down, each step of a long chain is short.
             bindings = (one for found in scope.index.bindings.values() for one in found)
             start = syntax.position(scope.statement(binding))
@@ -78,9 +96,7 @@ class Variables:
                     self.bound(earlier, scope)
         value = self.stored(binding, scope)
         if value.kind in (Kind.UNKNOWN, Kind.NUMBER):
-            return self._shown(
-                value, self.inference.uses(scope).definitions.readers(binding), scope
-            )
+            return self._shown(value, self.uses(scope).definitions.readers(binding), scope)
         return value
 
     def stored(self, target: ast.AST, scope: Scope) -> Value:
@@ -88,15 +104,15 @@ class Variables:
         parent = scope.parent(target)
         match parent:
             case ast.Assign(value=value) | ast.NamedExpr(value=value):
-                return self.inference.value(value, scope)
+                return self.value(value, scope)
             case ast.AnnAssign(value=ast.expr() as value):
-                found = self.inference.value(value, scope)
+                found = self.value(value, scope)
                 return found if found.kind is not Kind.UNKNOWN else _as(parent.annotation, found)
             case ast.AugAssign() if isinstance(target, ast.Name):
-                change = self.inference.value(parent.value, scope)
+                change = self.value(parent.value, scope)
                 return operators.binary(parent.op, self.name(target, scope), change)
             case ast.For(iter=source) | ast.comprehension(iter=source):
-                return self.inference.value(source, scope).item()
+                return self.value(source, scope).item()
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
                 whole = self.stored(parent, scope)
                 fixed = whole.items is not None and len(whole.items) == len(targets)
@@ -105,11 +121,9 @@ class Variables:
                 return sequence_of(Kind.LIST, self.stored(outer, scope).item())
         return UNKNOWN
 
-    def _shown(
-        self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope
-    ) -> Value:
+    def _shown(self, value: Value, reads: Sequence[ast.expr], scope: Scope) -> Value:
         """`value`, with the kind that these reads of it show."""
-        uses = self.inference.uses(scope)
+        uses = self.uses(scope)
         kind = uses.shown_kind(reads)
         if kind is Kind.INT and value.kind in (Kind.UNKNOWN, Kind.INT, Kind.NUMBER):
             natural = value.natural or any(uses.is_size_argument(read) for read in reads)
@@ -118,16 +132,14 @@ class Variables:
             return value._replace(kind=kind, presumed=any(map(uses.is_type_tested, reads)))
         return value
 
-    def _grown(
-        self, value: Value, reads: list[ast.Name] | list[ast.Attribute], scope: Scope
-    ) -> Value:
+    def _grown(self, value: Value, reads: Sequence[ast.expr], scope: Scope) -> Value:
         """A list or a container of modules, with what is put into it later."""
         added = []
         for read in reads:
             parent = scope.parent(read)
             call = scope.parent(parent) if parent else None
             if isinstance(call, ast.Call) and syntax.method_call(call, *_GROWS) and call.args:
-                new = self.inference.value(call.args[-1], scope)
+                new = self.value(call.args[-1], scope)
                 added.append(new.item() if syntax.method_call(call, "extend") else new)
             elif isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load):
                 added.append(self.stored(parent, scope))
@@ -143,13 +155,12 @@ class Variables:
             return UNKNOWN
         default = function.defaults.get(parameter)
         supplied = [
-            self.inference.value(node, scope)
-            for scope, node in self.callers.arguments(function, parameter)
+            self.value(node, scope) for scope, node in self.callers.arguments(function, parameter)
         ]
-        defaults = [self.inference.value(default, function.module.top)] if default else []
+        defaults = [self.value(default, function.module.top)] if default else []
         given = self._given(supplied, defaults, function)
         value = _as(parameter.annotation, given)
-        reads = self.inference.uses(function).definitions.readers(parameter)
+        reads = self.uses(function).definitions.readers(parameter)
         if not parameter.annotation and value.kind is Kind.NONE:
             value = Value(optional=True)
         if value.kind is Kind.UNKNOWN or value.presumed:
@@ -182,15 +193,15 @@ class Variables:
             if not isinstance(call, ast.Call) or call.args != [read]:
                 continue
             if function.own_attribute(call.func) and function.always_runs(call):
-                layer = vocabulary.layer_name(self.inference.value(call.func, function).cls)
+                layer = vocabulary.layer_name(self.value(call.func, function).cls)
                 if layer in vocabulary.SIZED_LAYERS - vocabulary.TUPLE_LAYERS:
-                    is_tested = any(map(self.inference.uses(function).is_type_tested, reads))
+                    is_tested = any(map(self.uses(function).is_type_tested, reads))
                     return value._replace(kind=Kind.TENSOR, presumed=is_tested)
         return value
 
     def _as_sizes(self, value: Value, reads: list[ast.Name], function: Function) -> Value:
         """A parameter that is unpacked into sizes is a tuple of that many ints."""
-        uses = self.inference.uses(function)
+        uses = self.uses(function)
         for read in reads:
             targets = syntax.only_target(function.parent(read))
             if isinstance(targets, ast.Tuple) and all(
@@ -198,24 +209,23 @@ class Variables:
                 for t in targets.elts
             ):
                 size = Value(Kind.INT, value.traced, natural=True)
-                return sequence(Kind.SEQUENCE, [size] * len(targets.elts))._replace(
-                    optional=value.optional
-                )
+                sizes = sequence(Kind.SEQUENCE, [size] * len(targets.elts))
+                return sizes._replace(optional=value.optional)
         return value
 
     def attribute(self, cls: Class, name: str) -> Value:
         if name == "training":
             return Value(Kind.BOOL)
-        return self.inference.memo.get((cls, name), lambda: self._attribute(cls, name))
+        return self.memo.get((cls, name), lambda: self._attribute(cls, name))
 
     def _attribute(self, cls: Class, name: str) -> Value:
-        owners = dict.fromkeys([*self.classes.ancestry(cls), *self.classes.heirs_nearby(cls)])
+        owners = dict.fromkeys([*self.classes.ancestry(cls), *self.classes.subclasses_in_file(cls)])
         values = []
         for owner in owners:
             for store in self.classes.own_stores(owner).get(name, ()):
                 values.append(self._held(store.node, store.value, store.function))
             if (variable := owner.variables.get(name)) and variable.value:
-                values.append(self.inference.value(variable.value, owner.module.top))
+                values.append(self.value(variable.value, owner.module.top))
         for scope in cls.module.scopes_with(name, after=".", unless="self.") if values else ():
             for node in scope.index.of(ast.Attribute):
                 is_own = isinstance(scope, Function) and scope.own_attribute(node)
@@ -231,7 +241,7 @@ class Variables:
         if grows or value.kind is Kind.UNKNOWN or value.presumed:
             for function, reads in self.reads_of(cls, name):
                 value = (self._grown if grows else self._shown)(value, reads, function)
-        seen = self.evidence.attributes.get(cls.key, {}) if cls.module is self.home else {}
+        seen = self.evidence.attributes.get(cls.key, {}) if cls.module is self.names.home else {}
         settled = _settled(value, seen.get(name, UNKNOWN))
         return settled._replace(traced=value.traced or seen.get(name, UNKNOWN).traced)
 
@@ -251,11 +261,11 @@ class Variables:
         if syntax.method_call(target, "register_buffer"):
             return NONE if syntax.is_none(value) else Value(Kind.TENSOR)
         if isinstance(target, ast.Call):
-            return self.inference.value(value, function) if value else UNKNOWN
+            return self.value(value, function) if value else UNKNOWN
         return self.stored(target, function)
 
     def _seen(self, table: dict[str, dict[str, Value]], scope: Scope, name: str) -> Value:
-        if isinstance(scope, Function) and scope.module is self.home:
+        if isinstance(scope, Function) and scope.module is self.names.home:
             return table.get(scope.key, {}).get(name, UNKNOWN)
         return UNKNOWN
 

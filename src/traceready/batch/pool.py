@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from traceready.batch.tasks import Drafts, Result, Task, perform
+from traceready.batch.tasks import DraftProject, Result, Task, perform
 from traceready.errors import TracereadyError
 from traceready.source import collector_paused
 
@@ -14,7 +14,7 @@ _BYTES_PER_WORKER = 400_000  # With less, a worker spends more on starting than 
 _BYTES_PER_CHUNK = 250_000
 _OBJECTS_PER_COLLECTION = 300_000  # About 50 MB.
 
-_project = Drafts({})  # In a worker, what all its tasks share.
+_project = DraftProject({})  # In a worker, what all its tasks share.
 
 
 def cores() -> int:
@@ -24,11 +24,11 @@ def cores() -> int:
 def results(
     tasks: Sequence[Task], drafts: Mapping[Path, bytes], *, fixing: bool, jobs: int | None
 ) -> Iterator[Result]:
-    """One for each task, in their order."""
+    """The result of each task, in their order."""
     sizes = [_size(task) for task in tasks]
     workers = min(jobs or min(cores(), sum(sizes) // _BYTES_PER_WORKER), len(tasks))
     if workers < 2:
-        yield from _each(tasks, Drafts(drafts), fixing)
+        yield from _each(tasks, DraftProject(drafts), fixing)
         return
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
@@ -67,14 +67,14 @@ def _chunks(tasks: Sequence[Task], sizes: list[int], limit: int) -> list[list[Ta
 def _start(drafts: Mapping[Path, bytes]) -> None:
     global _project
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process answers an interrupt.
-    _project = Drafts(drafts)
+    _project = DraftProject(drafts)
 
 
 def _perform(chunk: list[Task], fixing: bool) -> list[Result]:
     return list(_each(chunk, _project, fixing))
 
 
-def _each(tasks: Sequence[Task], project: Drafts, fixing: bool) -> Iterator[Result]:
+def _each(tasks: Sequence[Task], project: DraftProject, fixing: bool) -> Iterator[Result]:
     with collector_paused():
         for task in tasks:
             yield perform(task, project, fixing=fixing)

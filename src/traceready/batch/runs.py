@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from traceready.batch import pool
-from traceready.batch.tasks import Drafts, Result, Task
+from traceready.batch.tasks import DraftProject, Result, Task
 from traceready.files import storage
 from traceready.source import SourceError, collector_paused
 
@@ -45,7 +45,7 @@ def fix_files(
             done[path] = _merged(done.get(path), result)
             if done[path].new != drafts.get(path):
                 changed.add(path)
-        project = Drafts({path: done[path].new or b"" for path in changed})
+        project = DraftProject({path: done[path].new or b"" for path in changed})
         tasks = [
             Task(one.file, given[path] if one.new is None else one.new)
             for path, one in done.items()

@@ -15,7 +15,7 @@ from traceready.findings import Finding
 from traceready.source import SourceError, decode, normalised
 
 T = TypeVar("T")
-Question = tuple[Callable[[str, str], object], Path, str]
+Query = tuple[Callable[[str, str], object], Path, str]
 
 
 class Excerpt(NamedTuple):
@@ -40,14 +40,14 @@ class Result:
     """What `old` has to report."""
     consulted: frozenset[Path] = frozenset()
     """The other files that the fixes and the findings depend on as a whole."""
-    answers: Mapping[Question, object] = field(default_factory=dict)
-    """What they depend on in further files."""
+    answers: Mapping[Query, object] = field(default_factory=dict)
+    """The queries about other files that they depend on, each with its answer."""
 
     def is_outdated(self, changed: Set[Path], project: Project) -> bool:
-        """Whether it may differ, now that these files of `project` have changed."""
+        """Whether this result may differ, now that these files of `project` have changed."""
         return not changed.isdisjoint(self.consulted) or any(
-            path in changed and project.ask(question, path, name) != answer
-            for (question, path, name), answer in self.answers.items()
+            path in changed and project.ask(query, path, name) != answer
+            for (query, path, name), answer in self.answers.items()
         )
 
 
@@ -57,16 +57,15 @@ class Task(NamedTuple):
     """What to take for the file's content; None to read it."""
 
 
-class Drafts(Project):
-    """A project in which some files are as they will be once written. It notes what is read."""
+class DraftProject(Project):
+    """A project that reads `drafts` in place of the files on disk, and records what is read."""
 
     def __init__(self, drafts: Mapping[Path, bytes]) -> None:
         super().__init__()
         self._drafts = drafts
         self._decoded: dict[Path, str] = {}
         self.consulted: set[Path] = set()
-        self.answers: dict[Question, object] | None = None
-        """None where they are not needed."""
+        self.answers: dict[Query, object] = {}
 
     def text(self, path: Path) -> str:
         self.consulted.add(path)
@@ -76,11 +75,10 @@ class Drafts(Project):
             self._decoded[path] = normalised(decode(self._drafts[path])[0])
         return self._decoded[path]
 
-    def ask(self, question: Callable[[str, str], T], path: Path, name: str) -> T:
-        if self.answers is None:
-            return super().ask(question, path, name)
+    def ask(self, query: Callable[[str, str], T], path: Path, name: str) -> T:
+        """Record the answer, and not the whole file, as what the result depends on."""
         consulted, self.consulted = self.consulted, set()
-        answer = self.answers[question, path, name] = super().ask(question, path, name)
+        answer = self.answers[query, path, name] = super().ask(query, path, name)
         self.consulted = consulted
         return answer
 
@@ -89,9 +87,9 @@ class Drafts(Project):
         return super().module(path)
 
 
-def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
+def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
     file, content = task.file, None
-    project.consulted, project.answers = set(), {} if fixing else None
+    project.consulted, project.answers = set(), {}
     try:
         data = storage.read(file.path) if task.data is None else task.data
         storage.refuse_if_over(len(data), storage.size_limit(file.path.name))
@@ -107,13 +105,16 @@ def perform(task: Task, project: Drafts, *, fixing: bool) -> Result:
         return Result(file, problem=f"{location(file.label, cell, line)}: {error}")
     except RecursionError:
         return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
-    except Exception as error:  # One file's surprise must not cost the others their results.
+    except Exception as error:  # A crash on one file must not stop the others.
         return Result(file, problem=f"{file.label}: traceready crashed on it ({_crash(error)})")
 
 
 def _crash(error: Exception) -> str:
     from traceback import extract_tb
 
+    from traceready.log import swallowed  # `logging` would slow the start of `check`.
+
+    swallowed("analysing a file", error)
     frame = extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
 
@@ -122,11 +123,11 @@ def location(label: str, cell: int | None, *numbers: int | None) -> str:
     return ":".join(str(part) for part in (label, cell and f"cell {cell}", *numbers) if part)
 
 
-def _fixed(file: File, data: bytes, content: Document, project: Drafts) -> Result:
+def _fixed(file: File, data: bytes, content: Document, project: DraftProject) -> Result:
     rewrite = fix_text(
         content.text, file.selection, path=file.path, label=file.label, project=project
     ).rewrite
-    found, answers = _excerpts(rewrite.findings, content), project.answers or {}
+    found, answers = _excerpts(rewrite.findings, content), project.answers
     consulted = frozenset(project.consulted - {file.path})  # The last round saw its new text.
     if rewrite.code == content.text:
         return Result(file, found, consulted=consulted, answers=answers)

@@ -23,7 +23,7 @@ class Code:
 
     Each keyword fills the name that it spells, with source that exists, with more `Code`, with a
     number, or, given a `str`, with an identifier. A list fills an argument list or a display.
-    Brackets are added where they are needed. `torch`, `F`, `nn`, `math`, the names of `typing`
+    Parentheses are added where they are needed. `torch`, `F`, `nn`, `math`, the names of `typing`
     and those of the helpers mean the real thing, under whatever name the file has or gets for it.
     """
 

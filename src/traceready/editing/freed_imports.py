@@ -20,9 +20,9 @@ def freed_imports(before: Module, module: Module, project: Project) -> Iterator[
             continue
         names = [alias.asname or alias.name for alias in statement.names]
         freed = [name for name in names if _is_freed(name, before, module, project)]
-        first, last = source.starts[statement.lineno - 1], source.starts[statement.end_lineno or 0]
-        if not freed or source.text[first:last].strip() != source.of(statement):
+        if not freed or not (lines := source.own_lines(statement)):
             continue
+        first, last = lines
         if freed == names:
             blank_both_sides = text[last : last + 1] == "\n" and text[:first].endswith("\n\n")
             at_start = first == 0 and text[last : last + 1] == "\n"

@@ -4,6 +4,7 @@ import ast
 import re
 from functools import cached_property
 
+from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis
 from traceready.analysis.scopes import bound_by
 from traceready.helpers import HELPERS, is_helper
@@ -86,20 +87,11 @@ class Namespace:
 
     def _is_local(self, name: str) -> bool:
         if name not in self._local:
-            self._local[name] = self._is_bound_in_a_function(name)
+            may_be_bound = re.search(rf"{re.escape(name)}(?![\w.\[])", self.module.source.text)
+            scopes = self.module.scopes_with(name) if may_be_bound else ()
+            bindings = (b for s in scopes if s.outer for b in s.index.bindings.get(name, ()))
+            self._local[name] = any(not isinstance(binding, ast.alias) for binding in bindings)
         return self._local[name]
-
-    def _is_bound_in_a_function(self, name: str) -> bool:
-        scopes = self.module.scopes_with(name) if self._may_be_bound(name) else ()
-        return any(
-            not isinstance(binding, ast.alias)
-            for scope in scopes
-            if scope.outer
-            for binding in scope.index.bindings.get(name, ())
-        )
-
-    def _may_be_bound(self, name: str) -> bool:
-        return bool(re.search(rf"{re.escape(name)}(?![\w.\[])", self.module.source.text))
 
     def _is_taken(self, name: str) -> bool:
         if name in self.module.globals:
@@ -114,11 +106,10 @@ class Namespace:
         return name
 
     def _helper(self, name: str) -> str:
-        """A helper that the file has already is used again."""
-        local, count = name, 1
-        while self._is_taken(local):
-            if is_helper(self.module.globals.get(local, [None])[-1]):
-                return local
-            count += 1
-            local = f"{name}_{count}"
-        return self.helpers.setdefault(name, local)
+        """The name of a helper in this file. One that the file has already is used again."""
+
+        def is_ours(local: str) -> bool:
+            return is_helper(self.module.globals.get(local, [None])[-1])
+
+        local = syntax.unused_name(name, lambda one: self._is_taken(one) and not is_ours(one))
+        return local if is_ours(local) else self.helpers.setdefault(name, local)

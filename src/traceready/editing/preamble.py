@@ -27,9 +27,7 @@ def additions(renderer: Renderer) -> Iterator[tuple[int, str]]:
     namespace, source = renderer.namespace, renderer.source
     module = namespace.module
     helpers = [
-        renderer.statements(
-            Code(HELPERS[name].replace(f"def {name}(", "def NAME("), NAME=local), ""
-        )
+        renderer.statements(Code(HELPERS[name].replace(f"def {name}(", f"def {local}(")), "")
         for name, local in sorted(namespace.helpers.items())
     ]
     first = next(s for s in module.tree.body if syntax.contains(s, next(iter(module.definitions))))

@@ -6,16 +6,17 @@ from functools import cache
 
 import libcst as cst
 
-from traceready.editing.brackets import needs_brackets
 from traceready.editing.edits import ChangeCall, Code, Hole, Quoted
 from traceready.editing.namespace import Namespace
+from traceready.editing.parentheses import binds_wrongly
 
+_Places = dict[str, list[tuple[ast.AST, ast.AST]]]
 _EMPTY = cst.Module([])
 _COMMA = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
 
 
 def parse_expression(text: str) -> cst.BaseExpression:
-    """Parse text that may span lines, as it did inside the brackets that it came from."""
+    """Parse text that may span lines, as it did inside the parentheses that it came from."""
     tree = cst.parse_expression(f"({text})")
     bare = isinstance(tree, cst.Tuple | cst.GeneratorExp) and len(tree.lpar) == 1
     if bare or ("\n" in text and not _stands_alone(text)):
@@ -35,19 +36,19 @@ def text_of(tree: cst.CSTNode) -> str:
     return _EMPTY.code_for_node(tree)
 
 
-def bracketed(
+def parenthesised(
     tree: cst.BaseExpression, place: ast.AST, parent: ast.AST | None
 ) -> cst.BaseExpression:
-    """`tree`, in brackets if it needs them where `place` stands."""
-    if tree.lpar or not needs_brackets(ast.parse(text_of(tree), mode="eval").body, place, parent):
+    """`tree`, in parentheses if it needs them where `place` stands."""
+    if tree.lpar or not binds_wrongly(ast.parse(text_of(tree), mode="eval").body, place, parent):
         return tree
     return tree.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
 
 
 @cache
-def _template(text: str) -> tuple[cst.Module, dict[str, list[tuple[ast.AST, ast.AST]]]]:
+def _template(text: str) -> tuple[cst.Module, _Places]:
     """The template's tree, and each place where it has a name, in order, with its parent."""
-    places: dict[str, list[tuple[ast.AST, ast.AST]]] = {}
+    places: _Places = {}
     found = [
         (child, parent)
         for parent in ast.walk(ast.parse(text))
@@ -113,11 +114,8 @@ class Renderer:
 def _with_ending(given: list[cst.Arg], before: Sequence[cst.Arg]) -> list[cst.Arg]:
     """Move the old last argument's comma and line break to the new last argument."""
     last = before[-1]
-    between = (
-        before[-2].comma
-        if len(before) > 1 and last.comma is not cst.MaybeSentinel.DEFAULT
-        else _COMMA
-    )
+    has_commas = len(before) > 1 and last.comma is not cst.MaybeSentinel.DEFAULT
+    between = before[-2].comma if has_commas else _COMMA
     if "#" in text_of(between if isinstance(between, cst.Comma) else _COMMA):
         between = _COMMA
     tight = cst.SimpleWhitespace("")
@@ -132,9 +130,7 @@ def _with_ending(given: list[cst.Arg], before: Sequence[cst.Arg]) -> list[cst.Ar
 
 
 class _Filler(cst.CSTTransformer):
-    def __init__(
-        self, renderer: Renderer, code: Code, places: dict[str, list[tuple[ast.AST, ast.AST]]]
-    ) -> None:
+    def __init__(self, renderer: Renderer, code: Code, places: _Places) -> None:
         super().__init__()
         self.renderer = renderer
         self.holes = code.holes
@@ -168,7 +164,7 @@ class _Filler(cst.CSTTransformer):
         if isinstance(hole, ast.Tuple) and isinstance(parent, ast.Assign | ast.comprehension):
             if isinstance(hole.ctx, ast.Store) and hole.col_offset == hole.elts[0].col_offset:
                 return tree.with_changes(lpar=[], rpar=[])
-        return bracketed(tree, place, parent)
+        return parenthesised(tree, place, parent)
 
     def _many(self, node: cst.BaseExpression) -> list[tuple[cst.BaseExpression, bool]] | None:
         """The parts of a hole that is a list, each with whether it is starred."""

@@ -10,24 +10,11 @@ from contextlib import suppress
 from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis
 from traceready.analysis.scopes import Function, Module, Scope
-from traceready.editing import preamble
-from traceready.editing.edits import (
-    AddParameter,
-    Annotate,
-    ChangeCall,
-    Code,
-    Decorate,
-    Define,
-    Edit,
-    Fix,
-    Insert,
-    Nest,
-    Rename,
-    Replace,
-)
+from traceready.editing import edits, preamble
+from traceready.editing.edits import Code, Edit, Fix, Insert, Nest, Replace
 from traceready.editing.freed_imports import freed_imports
 from traceready.editing.namespace import Namespace
-from traceready.editing.rendering import Renderer, bracketed, text_of
+from traceready.editing.rendering import Renderer, parenthesised, text_of
 from traceready.source import Splice, Text
 
 _STRINGS = (ast.Constant, ast.JoinedStr)
@@ -65,9 +52,8 @@ class Editor:
 
     def _collides(self, splice: Splice) -> bool:
         at = bisect_left(self._taken, (splice.start, splice.start))
-        nearby = self._taken[
-            max(at - 1, 0) : bisect_left(self._taken, (splice.end, splice.end)) + 1
-        ]
+        last = bisect_left(self._taken, (splice.end, splice.end))
+        nearby = self._taken[max(at - 1, 0) : last + 1]
         return any(start < splice.end and splice.start < end for start, end in nearby)
 
     def result(self, *, tidy_imports: bool) -> tuple[Module, list[int]]:
@@ -85,36 +71,34 @@ class Editor:
         match edit:
             case Replace(node=ast.expr() as node, new=Code() | ast.expr() as new):
                 tree = self.renderer.expression(new)
-                if not self._has_brackets(node):
-                    tree = bracketed(tree, node, self._scope(node, function).parent(node))
+                if not self._has_parentheses(node):
+                    tree = parenthesised(tree, node, self._scope(node, function).parent(node))
                 yield from self._replacing(node, text_of(tree), function)
             case Replace(node=ast.stmt() as node, new=Code() | Sequence() as new):
                 yield from self._statements(node, [new] if isinstance(new, Code) else new, function)
-            case ChangeCall():
+            case edits.ChangeCall():
                 text = text_of(self.renderer.changed_call(edit))
                 yield from self._replacing(edit.node, text, function)
             case Insert():
                 yield from self._inserting(edit, function)
-            case Annotate():
+            case edits.Annotate():
                 yield self._annotating(edit)
-            case AddParameter():
+            case edits.AddParameter():
                 kind, default = map(self.renderer.expression, (edit.annotation, edit.default))
                 start, end = self.source.span(edit.after)
                 added = f", {edit.name}: {text_of(kind)} = {text_of(default)}"
                 # Taking the old text in makes an annotation of it wait a round.
                 yield Splice(start, end, self.source.text[start:end] + added)
-            case Decorate():
+            case edits.Decorate():
                 line = syntax.first_line(edit.node)
                 at, indent = self.source.starts[line - 1], self.source.indent(line)
                 texts = (text_of(self.renderer.expression(code)) for code in edit.decorators)
                 yield Splice(at, at, "".join(f"{indent}@{text}\n" for text in texts))
-            case Rename():
-                start = self.source.span(edit.node)[0]
-                at = self.source.text.index(
-                    edit.node.name, self.source.text.index("def", start) + 3
-                )
+            case edits.Rename():
+                start = self.source.text.index("def", self.source.span(edit.node)[0])
+                at = self.source.text.index(edit.node.name, start + len("def"))
                 yield Splice(at, at + len(edit.node.name), edit.name)
-            case Define():
+            case edits.Define():
                 holder = next(s for s in self.module.tree.body if syntax.contains(s, edit.user))
                 at = preamble.above(holder, self.source)
                 yield Splice(at, at, self.renderer.statements(edit.code, "") + "\n\n\n")
@@ -125,7 +109,7 @@ class Editor:
         scopes = (f for f in self.module.functions if syntax.contains(f.node, node))
         return next((scope for scope in scopes if scope.parent(node)), self.module.top)
 
-    def _has_brackets(self, node: ast.expr) -> bool:
+    def _has_parentheses(self, node: ast.expr) -> bool:
         start, end = self.source.span(node)
         return self.source.text[start - 1] == "(" and self.source.text[end : end + 1] == ")"
 
@@ -149,13 +133,9 @@ class Editor:
         indent, breaks = self._own_line(old, function)
         texts = [self.renderer.statements(part, indent) for part in new]
         if not texts:
-            first, last = (
-                self.source.starts[old.lineno - 1],
-                self.source.starts[old.end_lineno or 0],
-            )
-            alone = self.source.text[first:last].strip() == self.source.of(old)
-            if alone and len(self._scope(old, function).block(old)) > 1:
-                yield Splice(first, last, "")
+            lines = self.source.own_lines(old)
+            if lines and len(self._scope(old, function).block(old)) > 1:
+                yield Splice(*lines, "")
                 return
         text = f"\n{indent}".join(texts) or "pass"
         if "\n" in text:
@@ -186,9 +166,7 @@ class Editor:
         first, last = edit.block[0], edit.block[-1]
         indent, breaks = self._own_line(first, function)
         header = f"if {text_of(self.renderer.expression(edit.test))}:"
-        on_one_line = breaks and source.span(first)[0] > source.starts[first.lineno - 1] + len(
-            indent
-        )
+        on_one_line = breaks and source.column(*syntax.position(first)) > len(indent)
         start = source.span(first)[0] if on_one_line else preamble.above(first, source)
         end = source.starts[last.end_lineno or 0] - 1
         inner = [splice for splice in others if start <= splice.start and splice.end <= end]
@@ -229,7 +207,7 @@ class Editor:
             breaks.append(Splice(source.span(left)[1], source.span(right)[0], f"\n{indent}"))
         return indent, breaks
 
-    def _annotating(self, edit: Annotate) -> Splice:
+    def _annotating(self, edit: edits.Annotate) -> Splice:
         text = f": {text_of(self.renderer.expression(edit.annotation))}"
         start, end = self.source.span(edit.node)
         if isinstance(edit.node, ast.arg) and edit.node.annotation:

@@ -9,7 +9,7 @@ from traceready.analysis.evidence import Evidence
 from traceready.analysis.facts import Analysis
 from traceready.analysis.project import Project
 from traceready.analysis.scopes import Module
-from traceready.engine.search import Proposal, Search, blaming
+from traceready.engine.checker import Checker, Proposal, blaming
 from traceready.engine.selection import Selection
 from traceready.findings import Finding, Rewrite
 from traceready.source import SourceError, normalised, with_line_ends
@@ -19,7 +19,7 @@ _BOM = "\ufeff"
 
 
 class Applied(NamedTuple):
-    """One fix. Its rule and its function name it in a way that survives other edits."""
+    """A fix that was applied. Its rule and its function identify it across other edits."""
 
     finding: Finding
     """At its line in the original."""
@@ -44,14 +44,14 @@ def check_text(
     project: Project | None = None,
     evidence: Evidence | None = None,
 ) -> list[Finding]:
-    """The findings of a text, which has its neighbours at the absolute `path`.
+    """The findings of a text. The files around the absolute `path` are read as needed.
 
     `label` is the path that findings show. Raises `SourceError`.
     """
     project = project or Project()
     module = project.parsed(normalised(text.removeprefix(_BOM)), path)
     analysis = Analysis(module, project, evidence)
-    findings = [proposal.finding for proposal in Search(selection, label).run(analysis)]
+    findings = [proposal.finding for proposal in Checker(selection, label).run(analysis)]
     analysis.release()
     return findings
 
@@ -73,19 +73,19 @@ def fix_text(
     `skip` has the keys of functions not to look into. The rest is as for `check_text`.
     """
     bare, project = text.removeprefix(_BOM), project or Project()
-    search = Search(selection, label, skip)
+    checker = Checker(selection, label, skip)
     original = project.parsed(normalised(bare), path)
     analysis = Analysis(original, project, evidence)
-    first = proposals = search.run(analysis)
+    first = proposals = checker.run(analysis)
     origins = list(range(1, len(original.source.lines) + 1))
     applied: list[Applied] = []
     for _ in range(_MAX_ROUNDS):
         wanted = [
-            (proposal, entry)
+            (proposal, record)
             for proposal in proposals
             if proposal.fix and (selection.unsafe_fixes or not proposal.fix.assumption)
-            for entry in [_in_original(proposal, origins)]
-            if not approve or approve(entry)
+            for record in [_in_original(proposal, origins)]
+            if not approve or approve(record)
         ]
         if not wanted:
             break
@@ -94,14 +94,14 @@ def fix_text(
         origins = [origins[line - 1] for line in lines]
         analysis.release()
         analysis = Analysis(module, project, evidence)
-        proposals = search.run(analysis)
+        proposals = checker.run(analysis)
     else:
         last = applied[-1].finding
         raise SourceError(f"the rule {last.rule} never finishes fixing this line", last.line)
     analysis.release()
     new = analysis.module.source.text
     code = text[: len(text) - len(bare)] + with_line_ends(new, bare, origins) if applied else text
-    applied.sort(key=lambda entry: (entry.finding.line, entry.finding.column))
+    applied.sort(key=lambda record: (record.finding.line, record.finding.column))
     found, fixed, left = ([one.finding for one in part] for part in (first, applied, proposals))
     return Outcome(Rewrite(code, found, fixed, left), applied, origins)
 
@@ -119,10 +119,10 @@ def _apply(
     from traceready.editing.splicing import Editor  # libcst takes 0.3 s to import.
 
     editor, taken = Editor(analysis, selection.python), []
-    for proposal, entry in sorted(wanted, key=lambda pair: pair[0].finding.fix != "safe"):
-        with blaming(entry.finding.rule, entry.finding.line):
+    for proposal, record in sorted(wanted, key=lambda pair: pair[0].finding.fix != "safe"):
+        with blaming(record.finding.rule, record.finding.line):
             if proposal.fix and editor.add(proposal.fix, proposal.function):
-                taken.append(entry)
+                taken.append(record)
     try:
         with blaming(taken[0].finding.rule, taken[0].finding.line):
             return *editor.result(tidy_imports=tidy), taken

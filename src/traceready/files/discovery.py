@@ -23,23 +23,17 @@ class File(NamedTuple):
     selection: Selection
 
 
-class Discovered(NamedTuple):
-    files: list[File]
-    """Sorted by path, each once."""
-    problems: list[str]
-
-
 def discover(
     names: Iterable[str], configuration: Configuration, *, force_exclude: bool = False
-) -> Discovered:
-    """The files named, and those in the folders named.
+) -> tuple[list[File], list[str]]:
+    """The files named and those in the folders named, sorted by path; and the problems met.
 
     What is named is taken even if it is ignored or, without `force_exclude`, excluded.
     """
-    search = _Search(configuration)
+    collector = _Collector(configuration)
     for name in names:
         path = Path(os.path.abspath(name))
-        with search:
+        with collector:
             if not name or not os.path.exists(name):
                 raise TracereadyError(f"{name or repr(name)}: no such file or folder")
             is_folder = os.path.isdir(name)
@@ -48,15 +42,15 @@ def discover(
             if force_exclude and is_excluded:
                 continue
             if is_folder:
-                outer = [one for one in _ignores_above(path) if not one.verdict(path, True)]
+                outer = [one for one in _ignores_above(path) if not one.matches(path, True)]
                 overruled = configuration.settings(path.parent).exclude if is_excluded else None
-                search.walk(name, path, outer, overruled)
+                collector.walk(name, path, outer, overruled)
             else:
-                search.add(name, path)
-    return Discovered([search.files[path] for path in sorted(search.files)], list(search.problems))
+                collector.add(name, path)
+    return [collector.files[path] for path in sorted(collector.files)], list(collector.problems)
 
 
-class _Search:
+class _Collector:
     """Collects files. As a context, it notes a problem with one path and goes on."""
 
     def __init__(self, configuration: Configuration) -> None:
@@ -112,8 +106,8 @@ def _holds_source(folder: str) -> bool:
 
 
 def _matches(nearest_first: list[Patterns], path: Path, is_folder: bool) -> bool:
-    verdicts = (patterns.verdict(path, is_folder) for patterns in nearest_first)
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+    answers = (patterns.matches(path, is_folder) for patterns in nearest_first)
+    return next((answer for answer in answers if answer is not None), False)
 
 
 def _ignores_above(folder: Path) -> Iterator[Patterns]:

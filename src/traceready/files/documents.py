@@ -33,7 +33,7 @@ class Script:
 
 
 def document(data: bytes, name: str) -> Document:
-    """Raises `SourceError`."""
+    """Read a script or a notebook, as its file name says. Raises `SourceError`."""
     if name.endswith(".ipynb"):
         from traceready.files.notebooks import Notebook
 

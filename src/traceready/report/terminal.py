@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def width(text: str) -> int:
-    """In a terminal's columns."""
+    """The number of columns that the text takes in a terminal."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len

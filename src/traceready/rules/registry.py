@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from traceready.analysis.facts import Facts
 from traceready.causes import Cause
@@ -61,7 +61,6 @@ _RULES: dict[str, Rule] = {}
 
 
 def rule(
-    on: type[ast.AST] | tuple[type[ast.AST], ...],
     causes: Cause,
     *,
     remedy: str,
@@ -71,13 +70,15 @@ def rule(
 ) -> Callable[[C], C]:
     """Register a function as the rule of its name, with hyphens for the underscores.
 
-    It is called for each node of the types `on`; `ast.FunctionDef` is the function itself.
+    It is called for each node of the types that its first parameter is annotated with;
+    `ast.FunctionDef` is the function itself.
     With `names`, it is called only for the calls and attributes that end in one of them.
     It runs if a chosen target minds one of its `causes`, or else if it is `always` on.
     """
 
     def register(check: C) -> C:
-        name, kinds = check.__name__.replace("_", "-"), on if isinstance(on, tuple) else (on,)
+        name, node = check.__name__.replace("_", "-"), next(iter(check.__annotations__.values()))
+        kinds = get_args(node) or (node,)
         _RULES[name] = Rule(name, check, kinds, causes, remedy, names, where, always)
         return check
 

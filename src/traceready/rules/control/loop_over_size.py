@@ -6,7 +6,6 @@ from traceready.rules.shared import arithmetic
 
 
 @rule(
-    (ast.For, ast.ListComp, ast.GeneratorExp),
     Cause.SIZE_LOOP | Cause.PROXY | Cause.UNRECORDED,
     remedy="work on the whole tensor at once, or export the model for one size",
 )
@@ -35,10 +34,10 @@ def _as_one_step(facts: Facts) -> Fix | None:
     function = facts.function
     if not function.is_at_top or function.decorators:
         return None
-    if function.name == "forward" or function.node.args.vararg or function.node.args.kwarg:
+    if function.name == "forward" or function.is_variadic:
         return None
     for parameter in function.parameters:
-        if not parameter.annotation and not facts.parameter(parameter).is_tensor:
+        if not parameter.annotation and not facts.bound(parameter).is_tensor:
             return None
     decorators = [Code("torch.fx.wrap"), Code("torch.jit.script_if_tracing")]
     return fix(

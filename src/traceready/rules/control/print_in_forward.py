@@ -6,7 +6,7 @@ from traceready.rules.shared.conditions import traced_name
 from traceready.rules.shared.output import is_logging
 
 
-@rule(ast.Expr, Cause.TENSOR_TO_TEXT | Cause.UNSCRIPTABLE, remedy="log from a forward hook")
+@rule(Cause.TENSOR_TO_TEXT | Cause.UNSCRIPTABLE, remedy="log from a forward hook")
 def print_in_forward(statement: ast.Expr, facts: Facts) -> Hit | None:
     """Formatting a traced value needs its contents, and TorchScript has no logging."""
     call = statement.value

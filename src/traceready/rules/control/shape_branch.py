@@ -7,7 +7,6 @@ from traceready.rules.shared.branches import cached_name, padding_in, usual_outc
 
 
 @rule(
-    (ast.If, ast.IfExp, ast.While),
     Cause.SIZE_BRANCH | Cause.PROXY,
     remedy="write one path for all sizes, or let `traceready.prepare` keep one behind a guard",
 )

@@ -12,7 +12,6 @@ _CAN_BE_INFINITE = vocabulary.words(
 
 
 @rule(
-    (ast.If, ast.IfExp, ast.While),
     Cause.TENSOR_BRANCH,
     remedy="use `torch.cond`, or `torch.where` on arms that are finite for every input",
 )
@@ -114,7 +113,7 @@ def _harmless(arm: ast.expr, condition: Hole, facts: Facts) -> Hole | None:
 
 
 def _is_finite(arm: ast.expr, facts: Facts) -> bool:
-    """`where` sends a zero gradient into the other arm, and zero times infinity is NaN."""
+    """Whether the arm stays finite. If not, its zero gradient from `where` would become NaN."""
     for part in ast.walk(arm):
         if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Div | ast.Pow):
             is_power = isinstance(part.op, ast.Pow)

@@ -6,7 +6,6 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    (ast.Assign, ast.AnnAssign),
     Cause.CONSTANT_FOLDING | Cause.UNRECORDED,
     remedy="compute a new tensor, as in `total = total + part`",
 )

@@ -9,7 +9,6 @@ _MEANT = "`{}` is on the device that was meant"
 
 
 @rule(
-    ast.Call,
     Cause.NAMED_GPU,
     names={"cuda", "to"},
     remedy="move the model and its inputs outside `forward`, and use `.to(x.device)` within",

@@ -8,7 +8,6 @@ _READ = Cause.DATA_ATTRIBUTE | Cause.UNRECORDED
 
 
 @rule(
-    ast.Attribute,
     Cause.DATA_ATTRIBUTE | Cause.UNRECORDED | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"data"},
     remedy="read through `.detach()`; change a tensor under `torch.no_grad()`, outside `forward`",
@@ -42,7 +41,7 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
 
 
 def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
-    """Autograd notices a change in place through `.detach()`, but not through `.data`."""
+    """Whether the tensor may change in place, which autograd notices only after `.detach()`."""
     owner, index = node.value, facts.function.index
     same = [n for n in index.of(type(owner)) if n is not owner and syntax.same(n, owner)]
     later = [n for n in same if syntax.position(n) > syntax.position(node)]
@@ -51,7 +50,7 @@ def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
 
 
 def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:
-    """New values with the old gradient."""
+    """Rewrite `x.data = value` so that `x` has the new values and its old gradient."""
     value = getattr(statement, "value", None)
     if not value or syntax.only_target(statement) is not node or type(node.value) is not ast.Name:
         return None

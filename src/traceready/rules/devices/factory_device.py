@@ -7,7 +7,6 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    ast.Call,
     Cause.STAYS_ON_CPU,
     names=vocabulary.FACTORIES | {"stack"},
     remedy="pass `device=x.device`, where `x` is the tensor that it is used with",
@@ -60,6 +59,6 @@ def _builds_on_default_device(call: ast.Call, name: str, facts: Facts) -> bool:
 
 
 def _is_scalar(node: ast.expr) -> bool:
-    """A 0-dim tensor may meet any device."""
+    """Whether this builds a 0-dim tensor, which torch combines with tensors of any device."""
     size = node.args[0] if isinstance(node, ast.Call) and node.args else None
     return isinstance(size, syntax.Display) and not size.elts

@@ -5,7 +5,6 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    ast.Call,
     Cause.COPIED_DEVICE,
     names={"zeros", "ones", "empty", "full"},
     remedy="use `x.new_zeros(size, dtype=...)` and its kind",

@@ -9,7 +9,6 @@ from traceready.rules.shared import buffers, hoisting
 
 
 @rule(
-    ast.Name,
     Cause.STAYS_ON_CPU | Cause.UNSCRIPTABLE,
     remedy="keep it on the module, as a non-persistent buffer",
 )

@@ -6,7 +6,6 @@ from traceready.rules.shared.branches import cached_name, stored_in
 
 
 @rule(
-    ast.If,
     Cause.SIZE_BRANCH | Cause.UNSCRIPTABLE,
     remedy="compute it on every call, or build the largest once and slice it",
 )

@@ -4,7 +4,6 @@ from traceready.analysis import vocabulary
 from traceready.editing.edits import (
     ChangeCall,
     Code,
-    Edit,
     Fix,
     Hole,
     Quoted,
@@ -17,7 +16,6 @@ from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, Value, ru
 
 
 @rule(
-    ast.Call,
     Cause.PROXY | Cause.UNSCRIPTABLE | Cause.UNRECORDED,
     names={*vocabulary.LEGACY_TYPES, "new", "type"},
     remedy="use `torch.empty(size, dtype=...)` for sizes, and `torch.tensor(data, dtype=...)`",
@@ -27,11 +25,7 @@ def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
     if syntax.method_call(call, "type"):
         return _cast(call, facts)
     owner, options = syntax.method_call(call, "new"), _options(call.func, facts)
-    if owner:
-        value = facts.value(owner)
-        if not value.is_tensor and not (value.kind is Kind.UNKNOWN and value.traced):
-            return None
-    elif options is None:
+    if not (facts.value(owner).may_be_tensor if owner else options is not None):
         return None
     sized = any(facts.value(given).traced is Traced.INPUT for given in call.args)
     message = f"`{facts.text(call.func)}` " + ("freezes its sizes" if sized else "is not captured")
@@ -80,11 +74,9 @@ def _modern(
     empty = Code("x.new_empty", x=owner) if owner else Code("torch.empty")
     only = syntax.only_argument(call)
     if only is None:
-        starred = (
-            call.args[0].value if call.args and isinstance(call.args[0], ast.Starred) else None
-        )
-        if starred and len(call.args) == 1 and facts.value(starred).kind is Kind.SHAPE:
-            return fix(Replace(call, call_of(empty, [starred], options)))
+        match call.args:
+            case [ast.Starred(shape)] if facts.value(shape).kind is Kind.SHAPE:
+                return fix(Replace(call, call_of(empty, [shape], options)))
         if syntax.unpacks(call):
             return None
         return fix(Replace(call, call_of(empty, [tuple_of(call.args or [0])], options)))
@@ -101,7 +93,7 @@ def _modern(
     return None if floats is None else fix(Replace(call.func, Code("torch.tensor")), *floats)
 
 
-def _as_floats(data: ast.expr, facts: Facts) -> list[Edit] | None:
+def _as_floats(data: ast.expr, facts: Facts) -> list[Replace] | None:
     if isinstance(data, syntax.Display):
         parts = [_as_floats(element, facts) for element in data.elts]
         return None if None in parts else [edit for part in parts for edit in part or ()]

@@ -9,7 +9,7 @@ _TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
 _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
 
 
-@rule(ast.Call, Cause.NUMPY, remedy="compute it with torch, or once in the constructor")
+@rule(Cause.NUMPY, remedy="compute it with torch, or once in the constructor")
 def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
     dotted = facts.dotted(call.func)

@@ -14,7 +14,6 @@ _MAY_GIVE_ITSELF = vocabulary.words(
 
 
 @rule(
-    (ast.Assign, ast.AnnAssign),
     Cause.STAYS_ON_CPU,
     remedy="register it with `self.register_buffer(name, value, persistent=False)`",
     where=Where.CONSTRUCTOR,
@@ -32,7 +31,7 @@ def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit
         return None
     earlier = [s for s in others if _runs_before(s, statement, facts)]
     if any(s.value and _is_plain(s.value, facts.of(s.function)) for s in earlier):
-        return None  # The first assignment speaks for both.
+        return None  # Only the first assignment is reported.
     message = f"`self.{name}` does not move with the model, and is captured without a name"
     change = None if earlier else _as_buffer(statement, facts.cls, name, others, facts)
     return Hit(statement, message, change)
@@ -76,7 +75,7 @@ def _looks_new(node: ast.expr, facts: Facts, depth: int) -> bool:
 
 
 def _is_parameter(node: ast.expr, facts: Facts) -> bool:
-    """As `norm_layer` is. Nothing shows what a call of it gives."""
+    """Whether this names an argument, such as `norm_layer`, whose result is unknown."""
     return any(syntax.is_name(node, parameter.arg) for parameter in facts.function.parameters)
 
 

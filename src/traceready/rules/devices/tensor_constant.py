@@ -12,7 +12,6 @@ _MESSAGE = "this tensor is captured as a constant without a name"
 
 
 @rule(
-    ast.Call,
     Cause.STAYS_ON_CPU,
     names={"tensor", "as_tensor", "new_tensor", "from_numpy"},
     remedy="build it once, as a non-persistent buffer of the module",

@@ -6,10 +6,7 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    ast.Call,
-    Cause.PROXY | Cause.UNSCRIPTABLE,
-    names={"Variable"},
-    remedy="`Variable(x)` means `x.detach()`",
+    Cause.PROXY | Cause.UNSCRIPTABLE, names={"Variable"}, remedy="`Variable(x)` means `x.detach()`"
 )
 def variable(call: ast.Call, facts: Facts) -> Hit | None:
     """`Variable` is a wrapper from before torch 0.4, which FX and TorchScript refuse."""

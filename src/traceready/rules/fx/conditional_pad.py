@@ -6,7 +6,6 @@ from traceready.rules.shared.branches import next_return, padding_in
 
 
 @rule(
-    ast.If,
     Cause.CONDITIONAL_PAD,
     remedy="pad always, by an amount that may be 0, such as `(k - n % k) % k`",
 )
@@ -83,21 +82,12 @@ def _zero_unless(term: ast.expr) -> tuple[ast.expr, bool] | None:
     return None
 
 
-def _expanded(node: ast.expr, facts: Facts) -> ast.expr:
-    """The expression that a local name stands for, while that would still give the same."""
-    source = facts.definitions.assigned(node)
-    is_same = (
-        source and facts.uses.is_pure(source) and facts.definitions.unchanged(source, source, node)
-    )
-    return _expanded(source, facts) if source and is_same else node
-
-
 def _spelling(node: ast.expr, facts: Facts) -> str:
-    return ast.dump(_expanded(node, facts))
+    return ast.dump(facts.expanded(node))
 
 
 def _is_zero(node: ast.expr, zeros: set[str], facts: Facts) -> bool:
-    node = _expanded(node, facts)
+    node = facts.expanded(node)
     if syntax.number(node) == 0 or ast.dump(node) in zeros:
         return True
     if not isinstance(node, ast.BinOp):
@@ -113,9 +103,9 @@ def _is_zero(node: ast.expr, zeros: set[str], facts: Facts) -> bool:
 
 def _step_of(amount: ast.expr, zeros: set[str], facts: Facts) -> ast.expr | None:
     """`k` in `k - n % k`, where the branch tests `n % k`."""
-    match _expanded(amount, facts):
+    match facts.expanded(amount):
         case ast.BinOp(step, ast.Sub(), rest) if _spelling(rest, facts) in zeros:
-            match _expanded(rest, facts):
+            match facts.expanded(rest):
                 case ast.BinOp(op=ast.Mod(), right=divisor) if syntax.same(step, divisor):
                     return step
     return None
@@ -123,7 +113,7 @@ def _step_of(amount: ast.expr, zeros: set[str], facts: Facts) -> ast.expr | None
 
 def _is_shortfall(amount: ast.expr, test: ast.expr, facts: Facts) -> bool:
     """Whether this is `m - n`, where the branch tests `n < m`."""
-    match test, _expanded(amount, facts):
+    match test, facts.expanded(amount):
         case ast.Compare(n, [ast.Lt()], [m]), ast.BinOp(left, ast.Sub(), right):
             return syntax.same(left, m) and syntax.same(right, n)
         case ast.Compare(m, [ast.Gt()], [n]), ast.BinOp(left, ast.Sub(), right):

@@ -5,7 +5,7 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared.conditions import traced_name
 
 
-@rule(ast.Subscript, Cause.PROXY, remedy="use `narrow`, if the size never exceeds the tensor's")
+@rule(Cause.PROXY, remedy="use `narrow`, if the size never exceeds the tensor's")
 def constant_sliced_by_size(node: ast.Subscript, facts: Facts) -> Hit | None:
     """FX does not trace a buffer, so it cannot slice one by a traced size."""
     slices = [index for index in syntax.indices(node) if isinstance(index, ast.Slice)]

@@ -5,7 +5,7 @@ from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
-@rule(ast.Expr, Cause.DEAD_CODE, remedy="assign the result, as in `x = x.clamp_(0, 1)`")
+@rule(Cause.DEAD_CODE, remedy="assign the result, as in `x = x.clamp_(0, 1)`")
 def discarded_in_place(statement: ast.Expr, facts: Facts) -> Hit | None:
     """FX removes an in-place call whose result is not used, as dead code."""
     call = statement.value
@@ -23,14 +23,9 @@ def discarded_in_place(statement: ast.Expr, facts: Facts) -> Hit | None:
     if ".data" in facts.text(changed) or syntax.method_call(call, "requires_grad_"):
         return None
     new = Code("_keep(call)", call=call)
-    if (
-        isinstance(changed, ast.Name)
-        and value.is_tensor
-        and _is_read_next(changed, statement, facts)
-    ):
+    if type(changed) is ast.Name and value.is_tensor and _is_read_next(changed, statement, facts):
         new = Code("x = call", x=changed, call=call)
-    message = "FX removes this change as dead code"
-    return Hit(call, message, fix(Replace(statement, new)))
+    return Hit(call, "FX removes this change as dead code", fix(Replace(statement, new)))
 
 
 def _is_read_next(name: ast.Name, statement: ast.stmt, facts: Facts) -> bool:

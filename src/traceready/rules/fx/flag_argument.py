@@ -6,7 +6,7 @@ from traceready.rules import Cause, Facts, Hit, rule
 _MAX_DEPTH = 4
 
 
-@rule(ast.Name, Cause.PROXY, remedy="give the flag to `symbolic_trace` in `concrete_args`")
+@rule(Cause.PROXY, remedy="give the flag to `symbolic_trace` in `concrete_args`")
 def flag_argument(name: ast.Name, facts: Facts) -> Hit | None:
     """FX makes a Proxy of each argument of the model, so it cannot branch on a flag."""
     if name.id not in facts.function.flags or facts.analysis.evidence:  # A run has the real value.
@@ -27,7 +27,7 @@ def _default(name: ast.Name, facts: Facts, depth: int = 0) -> bool | None:
         return None
     if function.name != "forward" or not facts.cls or depth > _MAX_DEPTH:
         return None
-    callers = facts.analysis.inference.variables.callers
+    callers = facts.analysis.inference.callers
     if not callers.is_part_of_a_model(facts.cls):
         return usual
     given = [(owner, node) for owner, node in facts.sources(name) if isinstance(node, ast.Name)]

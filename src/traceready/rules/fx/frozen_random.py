@@ -10,7 +10,6 @@ _FILLS = ("normal_", "uniform_", "bernoulli_")
 
 
 @rule(
-    ast.Call,
     Cause.CONSTANT_FOLDING,
     names={"rand", "randn", *_FILLS},
     remedy="draw with `torch.rand_like` or `torch.randn_like`, of a tensor that follows the input",

@@ -8,7 +8,6 @@ _DROPOUTS = {f"dropout{rank}": f"Dropout{rank}" for rank in ("", "1d", "2d", "3d
 
 
 @rule(
-    ast.Attribute,
     Cause.CONSTANT_FOLDING | Cause.UNRECORDED,
     names={"training"},
     remedy="capture the model in the mode that it will run in, or use a layer such as `nn.Dropout`",

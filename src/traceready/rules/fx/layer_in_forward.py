@@ -7,7 +7,6 @@ from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    ast.Call,
     Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="build the layer in the constructor, or call its function in `torch.nn.functional`",
 )
@@ -42,8 +41,7 @@ def _as_function(call: ast.Call, layer: str, facts: Facts) -> Fix | None:
         ):
             return None
     for read in layers:
-        use = facts.parent(read)
-        if not isinstance(use, ast.Call) or use.func is not read or use.keywords:
+        if not (use := facts.function.call_of(read)) or use.keywords:
             return None
         function = Code(FUNCTIONALS[layer].name)
         if options and any(syntax.contains(given, one) for given in use.args for one in layers):

@@ -8,10 +8,7 @@ _METHODS = vocabulary.words("expand new_zeros new_ones new_empty")
 
 
 @rule(
-    ast.Call,
-    Cause.PROXY,
-    names=vocabulary.SIZED_FACTORIES | _METHODS,
-    remedy="pass the sizes as one tuple",
+    Cause.PROXY, names=vocabulary.SIZED_FACTORIES | _METHODS, remedy="pass the sizes as one tuple"
 )
 def loose_sizes(call: ast.Call, facts: Facts) -> Hit | None:
     """torch mistakes a traced first size for the whole shape, and refuses the others."""

@@ -8,7 +8,6 @@ _IN_PLACE = {ast.Add: "add_", ast.Sub: "sub_", ast.Mult: "mul_", ast.Div: "div_"
 
 
 @rule(
-    (ast.Assign, ast.AugAssign),
     Cause.PROXY,
     remedy="build the result with `torch.cat`, `torch.where`, `index_put` or `slice_scatter`",
 )

@@ -11,7 +11,6 @@ _MESSAGE = "`*` has to know how many sizes there are"
 
 
 @rule(
-    ast.Starred,
     Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="pass the shape whole, and extend it with `+`, as in `x.shape[:-1] + (n,)`",
 )
@@ -78,23 +77,14 @@ def _unpacking(star: ast.Starred, facts: Facts) -> Hit | None:
     reads = facts.definitions.readers(star.value) if isinstance(star.value, ast.Name) else None
     names = [star.value if target is star else target for target in targets.elts]
     usable = reads is not None and all(_serves_as_shape(read, facts) for read in reads)
-    if (
-        not usable
-        or not facts.uses.is_pure(shape)
-        or syntax.names_in(shape) & syntax.names_in(targets)
-    ):
+    is_rebound = syntax.names_in(shape) & syntax.names_in(targets)
+    if not usable or not facts.uses.is_pure(shape) or is_rebound:
         return Hit(statement, _MESSAGE)
     before = targets.elts.index(star)
     after = len(names) - before - 1
-    indices = [
-        *map(str, range(before)),
-        f"{before or ''}:{-after or ''}",
-        *map(str, range(-after, 0)),
-    ]
-    new = [
-        Code(f"name = shape[{at}]", name=n, shape=shape)
-        for n, at in zip(names, indices, strict=True)
-    ]
+    indices = [*range(before), f"{before or ''}:{-after or ''}", *range(-after, 0)]
+    pairs = zip(names, indices, strict=True)
+    new = [Code(f"name = shape[{at}]", name=name, shape=shape) for name, at in pairs]
     doubt = "the tensor has enough axes" if before and after else None
     change = fix(Replace(statement, new), assuming=doubt, claims=list_claim(facts))
     return Hit(statement, _MESSAGE, change)

@@ -8,7 +8,6 @@ _LOOPS = ast.For | ast.ListComp | ast.GeneratorExp | ast.Call
 
 
 @rule(
-    (ast.For, ast.ListComp, ast.GeneratorExp, ast.Call),
     Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="unpack the parts into names first, as in `q, k, v = x.chunk(3)`",
 )
@@ -43,10 +42,8 @@ def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
     if not all(isinstance(name, ast.Name) for name in names.elts):
         return None
     match loop:
-        case ast.ListComp(element, [clause]) | ast.GeneratorExp(element, [clause]) if (
-            not clause.ifs
-        ):
-            each = Code("[a for b in [names]]", a=element, b=clause.target, names=names.elts)
+        case ast.ListComp(element, [one]) | ast.GeneratorExp(element, [one]) if not one.ifs:
+            each = Code("[a for b in [names]]", a=element, b=one.target, names=names.elts)
         case ast.Call(args=[ast.Lambda(ast.arguments(args=[only], defaults=[]), element), _]):
             each = Code("[a for b in [names]]", a=element, b=only.arg, names=names.elts)
         case ast.Call(args=[ast.Name() | ast.Attribute() as element, _]):
@@ -71,11 +68,8 @@ def _counted(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
     if not isinstance(chunk, ast.Call) or facts.uses.operation(chunk) != "chunk":
         return None
     count = syntax.argument(chunk, int(bool(facts.dotted(chunk.func))), "chunks")
-    if (
-        not count
-        or facts.value(count).traced
-        or not facts.definitions.unchanged(count, chunk, parts)
-    ):
+    is_fixed = count and not facts.value(count).traced
+    if not count or not is_fixed or not facts.definitions.unchanged(count, chunk, parts):
         return None
     name, index = syntax.last_name(parts) or facts.fresh_name("parts"), facts.fresh_name("index")
     listed = Replace(parts, Code("[name[i] for i in range(n)]", name=name, i=index, n=count))

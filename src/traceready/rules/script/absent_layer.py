@@ -7,7 +7,6 @@ from traceready.rules.shared import constants
 
 
 @rule(
-    (ast.If, ast.IfExp),
     Cause.UNSCRIPTABLE,
     remedy='test `hasattr(self, "layer")` or `self.layer is not None`, which TorchScript decides',
 )
@@ -36,10 +35,7 @@ def _first_reads(arm: ast.expr | list[ast.stmt], facts: Facts) -> list[ast.Attri
             parts.append(statement)
         elif isinstance(statement, ast.For):
             parts.append(statement.iter)
-        elif any(
-            isinstance(inner, ast.Return | ast.Continue | ast.Break)
-            for inner in ast.walk(statement)
-        ):
+        elif any(isinstance(inner, syntax.Jump) for inner in ast.walk(statement)):
             break
     reads = []
     while parts:
@@ -59,18 +55,13 @@ def _may_be_absent(read: ast.Attribute, facts: Facts) -> bool:
     stores = facts.stores(read)
     if not facts.cls or not stores or not all(store.in_constructor for store in stores):
         return False
-    if facts.value(read).optional and _is_called(read, facts):
+    if facts.value(read).optional and facts.function.call_of(read):
         return True
     if not all(map(_is_conditional, stores)) or facts.classes.declares(facts.cls, read.attr):
         return False
     constructor = stores[0].function
     statements = {constructor.statement(s.node) for s in stores if s.function is constructor}
     return not _always_runs(constructor.node.body, statements)
-
-
-def _is_called(read: ast.Attribute, facts: Facts) -> bool:
-    call = facts.parent(read)
-    return isinstance(call, ast.Call) and call.func is read
 
 
 def _always_runs(block: list[ast.stmt], statements: set[ast.stmt]) -> bool:
@@ -122,7 +113,7 @@ def _guarded(arm: ast.expr | list[ast.stmt], read: ast.Attribute, facts: Facts) 
         return None  # The arm itself may build the layer.
     name = Quoted(read.attr)
     if facts.value(read).optional:
-        if not _is_called(read, facts):
+        if not facts.function.call_of(read):
             return None
         error = Code("raise TypeError(text)", text=Quoted(f"{read.attr} is None"))
         return fix(Nest(arm, Code("layer is not None", layer=read), error))

@@ -5,7 +5,7 @@ from traceready.rules import Cause, Facts, Hit, Kind, Value, rule, syntax
 from traceready.rules.shared import types
 
 
-@rule(ast.FunctionDef, Cause.UNSCRIPTABLE, remedy="annotate the argument")
+@rule(Cause.UNSCRIPTABLE, remedy="annotate the argument")
 def argument_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     """TorchScript takes every argument that has no annotation for a tensor."""
     bare = [parameter for parameter in facts.function.parameters if not parameter.annotation]
@@ -23,7 +23,7 @@ def argument_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
 
 
 def _not_a_tensor(parameter: ast.arg, facts: Facts) -> Value | None:
-    value = facts.parameter(parameter)
+    value = facts.bound(parameter)
     if value.kind in (Kind.UNKNOWN, Kind.NONE) and value.optional:
         return Value(_optional_kind(parameter, facts), optional=True)
     if value.kind in (Kind.UNKNOWN, Kind.MIXED, Kind.MODULE, Kind.NUMPY):
@@ -36,7 +36,7 @@ def _optional_kind(parameter: ast.arg, facts: Facts) -> Kind:
     for read in facts.definitions.readers(parameter):
         parent = facts.parent(read)
         is_unpacked = isinstance(syntax.only_target(parent), ast.Tuple)
-        if is_unpacked or (isinstance(parent, ast.Call) and parent.func is read):
+        if is_unpacked or facts.function.call_of(read):
             return Kind.UNKNOWN
         if isinstance(parent, ast.keyword) and parent.arg in ("size", "dim", "output_size"):
             return Kind.UNKNOWN

@@ -5,7 +5,6 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    ast.Call,
     Cause.UNSCRIPTABLE,
     names={"checkpoint", "checkpoint_sequential"},
     remedy="call the layer directly under `if torch.jit.is_scripting():`",

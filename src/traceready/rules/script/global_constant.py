@@ -7,7 +7,7 @@ from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Value, rule, synt
 from traceready.rules.shared import constants, types
 
 
-@rule(ast.Name, Cause.UNSCRIPTABLE, remedy="pass it as an argument, or keep it on the module")
+@rule(Cause.UNSCRIPTABLE, remedy="pass it as an argument, or keep it on the module")
 def global_constant(name: ast.Name, facts: Facts) -> Hit | None:
     """TorchScript cannot read a number from a module-level variable."""
     function = facts.function
@@ -36,10 +36,10 @@ def _as_default(name: ast.Name, facts: Facts) -> Fix | None:
     if not kind or not function.is_at_top or not given.args or not types.can_annotate(facts):
         return None
     defined = function.module.globals[name.id][-1]
-    if given.vararg or given.kwarg or given.kwonlyargs or defined.lineno > function.node.lineno:
+    if function.is_variadic or given.kwonlyargs or defined.lineno > function.node.lineno:
         return None
     last = given.args[-1]
-    if facts.mentions("=(", "= (") and last in function.defaults:  # Its brackets may be in the way.
+    if facts.mentions("=(", "= (") and last in function.defaults:  # It may end in a `)`.
         return None
     edit = AddParameter(function.defaults.get(last, last), name.id, kind, Code("a", a=name))
     return fix(edit, assuming=f"`{name.id}` is not changed after import", claims=[function.key])

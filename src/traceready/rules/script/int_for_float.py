@@ -15,7 +15,7 @@ _FLOAT_PARAMETERS = {
 }
 
 
-@rule(ast.Call, Cause.UNSCRIPTABLE, names=_FLOAT_PARAMETERS, remedy="pass a float")
+@rule(Cause.UNSCRIPTABLE, names=_FLOAT_PARAMETERS, remedy="pass a float")
 def int_for_float(call: ast.Call, facts: Facts) -> Hit | None:
     """TorchScript does not accept an int where a function of torch declares a float."""
     library, _, name = facts.dotted(call.func).rpartition(".")

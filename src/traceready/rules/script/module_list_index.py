@@ -9,9 +9,7 @@ _CONTAINERS = ("torch.nn.ModuleList", "torch.nn.Sequential")
 _MAY_SKIP = ast.If | ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Try | syntax.Comprehension
 
 
-@rule(
-    ast.For, Cause.UNSCRIPTABLE, remedy="loop over the layers themselves, with `enumerate` or `zip`"
-)
+@rule(Cause.UNSCRIPTABLE, remedy="loop over the layers themselves, with `enumerate` or `zip`")
 def module_list_index(loop: ast.For, facts: Facts) -> Hit | None:
     """TorchScript indexes a `ModuleList` only by a literal."""
     counter = loop.target.elts[0] if isinstance(loop.target, ast.Tuple) else loop.target
@@ -73,7 +71,7 @@ def _can_unroll(
     loop: ast.For, counter: ast.Name, indexed: list[ast.Subscript], facts: Facts
 ) -> bool:
     inside = list(syntax.walk(*loop.body))
-    if loop.orelse or any(isinstance(n, ast.Break | ast.Continue | ast.Return) for n in inside):
+    if loop.orelse or any(isinstance(n, syntax.Jump) for n in inside):
         return False
     if any(not syntax.contains(loop, read) for read in facts.definitions.readers(counter)):
         return False

@@ -6,7 +6,7 @@ from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
-@rule(ast.Attribute, Cause.UNSCRIPTABLE, remedy="test `self.layer is not None`")
+@rule(Cause.UNSCRIPTABLE, remedy="test `self.layer is not None`")
 def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     """TorchScript cannot take a layer, or None, as a condition."""
     test: ast.expr = node
@@ -18,10 +18,7 @@ def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     if not facts.stores(node):
         return None
     value = facts.value(node)
-    is_called = any(
-        isinstance(call := owner.parent(read), ast.Call) and call.func is read
-        for owner, read in facts.attribute_reads(node.attr)
-    )
+    is_called = any(f.function.call_of(read) for f, read in facts.attribute_reads(node.attr))
     if value.kind not in (Kind.MODULE, Kind.NONE, Kind.UNKNOWN) or not is_called:
         return None
     new = Code("layer is not None" if test is node else "layer is None", layer=node)

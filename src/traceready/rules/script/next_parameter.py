@@ -8,12 +8,7 @@ _WEIGHTED = ("Linear", "Conv", "Embedding")
 _ALIKE = "all parameters have one device and one type"
 
 
-@rule(
-    ast.Call,
-    Cause.UNSCRIPTABLE,
-    names={"next"},
-    remedy="name one parameter, as in `self.embed.weight`",
-)
+@rule(Cause.UNSCRIPTABLE, names={"next"}, remedy="name one parameter, as in `self.embed.weight`")
 def next_parameter(call: ast.Call, facts: Facts) -> Hit | None:
     """TorchScript has no `parameters()`."""
     owner = syntax.method_call(facts.cast_of(call, "builtins.next"), "parameters")

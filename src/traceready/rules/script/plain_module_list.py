@@ -7,7 +7,6 @@ from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    ast.Attribute,
     Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="keep the layers in an `nn.ModuleList`, and rename the keys of old checkpoints",
 )
@@ -40,9 +39,8 @@ def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | No
         return None
     for owner, read in facts.attribute_reads(node.attr):
         use = owner.parent(read)
-        if isinstance(use, ast.Attribute) or isinstance(
-            getattr(use, "ctx", 0), ast.Store | ast.Del
-        ):
+        is_stored = isinstance(getattr(use, "ctx", 0), ast.Store | ast.Del)
+        if is_stored or isinstance(use, ast.Attribute):
             return None
     return facts.of(stores[0].function), stores[0].value
 
@@ -52,16 +50,12 @@ def _unrolled(node: ast.Attribute, facts: Facts) -> Fix | None:
     loop, made = facts.parent(node), _only_list(node, facts)
     if not isinstance(loop, ast.For) or loop.orelse or not made:
         return None
-    names = [
-        made[0].function.own_attribute(part) or "" for part in getattr(made[1], "elts", [None])
-    ]
+    names = [made[0].function.own_attribute(e) or "" for e in getattr(made[1], "elts", [None])]
     match loop.target, loop.body:
         case ast.Name(id=step), [
             ast.Assign([target], ast.Call(ast.Name(id=called), given, []))
         ] if step == called and all(names) and len(facts.function.index.reads[step]) == 1:
-            calls = [
-                call_of(Code("self.NAME", self=node.value, NAME=name), given) for name in names
-            ]
+            calls = [call_of(Code("self.NAME", self=node.value, NAME=n), given) for n in names]
             steps = [Code("target = call", target=target, call=call) for call in calls]
             return fix(
                 Replace(loop, steps), assuming="neither the list nor a layer is replaced later"

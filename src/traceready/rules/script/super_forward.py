@@ -17,7 +17,6 @@ _FORWARDS = {
 
 
 @rule(
-    ast.Call,
     Cause.UNSCRIPTABLE,
     names={"forward"},
     remedy="move the base class's work into a method of another name, and call that",
@@ -30,9 +29,8 @@ def super_forward(call: ast.Call, facts: Facts) -> Hit | None:
     relatives = [cls, *facts.classes.subclasses(cls)]
     is_linear = all(len(relative.node.bases) == 1 for relative in relatives)
     is_own = not owner.args or syntax.is_name(owner.args[0], cls.name)
-    change = (
-        _direct(call, cls, facts) if is_linear and is_own and not syntax.unpacks(call) else None
-    )
+    is_plain = is_linear and is_own and not syntax.unpacks(call)
+    change = _direct(call, cls, facts) if is_plain else None
     return Hit(call, "TorchScript cannot compile `super()`", change)
 
 
@@ -63,13 +61,7 @@ def _split(call: ast.Call, forward: Function, facts: Facts) -> Fix | None:
     if name in forward.cls.methods:
         return fix(redirected) if f".{name}(" in facts.text(forward.node) else None
     given = forward.node.args
-    if (
-        forward.decorators
-        or given.vararg
-        or given.kwarg
-        or given.kwonlyargs
-        or not forward.self_name
-    ):
+    if forward.decorators or forward.is_variadic or given.kwonlyargs or not forward.self_name:
         return None
     if facts.classes.declares(forward.cls, name) or facts.of(forward).mentions("# type: ("):
         return None

@@ -79,7 +79,7 @@ def floor_of(found: Ratio) -> Code:
 
 
 def ceil_of(found: Ratio) -> Code:
-    """Never `-(-a // b)`: ONNX rounds a negative quotient the other way."""
+    """`(a + b - 1) // b`. Never `-(-a // b)`: ONNX rounds a negative quotient the other way."""
     if not found.below:
         return floor_of(found)
     above, below = chain("*", found.above or [1]), chain("*", found.below)

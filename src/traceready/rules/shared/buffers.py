@@ -18,7 +18,7 @@ _INTROSPECTION = ("__dict__", "__setattr__", "__getattr__", "vars(self", "_buffe
 
 
 def registration(function: Function, name: str, value: Hole) -> Code:
-    """The buffer stays out of `state_dict`, so that old checkpoints load."""
+    """A call that registers a buffer outside `state_dict`, so that old checkpoints load."""
     template = "self.register_buffer(name, value, persistent=False)"
     return Code(template, self=function.self_name or "self", name=Quoted(name), value=value)
 
@@ -107,11 +107,8 @@ def is_table(value: ast.expr, facts: Facts, seen: set[ast.AST] | None = None) ->
     if exceeds_half(value):
         return True
     for part in parts:
-        if (
-            isinstance(part, ast.Call)
-            and (callee := facts.callee(part))
-            and callee.node not in seen
-        ):
+        callee = facts.callee(part) if isinstance(part, ast.Call) else None
+        if callee and callee.node not in seen:
             seen.add(callee.node)
             results = (r.value for r in callee.index.of(ast.Return) if r.value)
             if any(is_table(result, facts.of(callee), seen) for result in results):

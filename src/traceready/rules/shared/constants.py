@@ -20,7 +20,7 @@ def declared(cls: Class, facts: Facts) -> set[str]:
 
 
 def declaring(cls: Class, name: str, facts: Facts, *before: Code) -> list[Edit] | None:
-    """`__constants__` is inherited, and unlike `Final` it survives postponed annotations."""
+    """Add a name to `__constants__`, which unlike `Final` survives postponed annotations."""
     first = next((s for s in cls.node.body if not syntax.is_docstring(s)), cls.node.body[0])
     if any("__constants__" in sub.variables for sub in facts.classes.subclasses(cls)):
         return None

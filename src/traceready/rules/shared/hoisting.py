@@ -11,7 +11,7 @@ _ROLES = {ast.Add: "offset", ast.Sub: "offset", ast.Mult: "scale", ast.Div: "div
 
 
 def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
-    """`literal` data can be built at once; other data only when the constructor has finished."""
+    """Register a buffer: at the constructor's start for `literal` data, or else at its end."""
     cls, self_name, options = facts.cls, facts.function.self_name, syntax.keywords(call)
     if not cls or not self_name or not facts.classes.may_be_module(cls):
         return None

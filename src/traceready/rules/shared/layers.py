@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 class Functional(NamedTuple):
     name: str
-    parameters: tuple[str, ...]
+    parameters: list[str]
     """The layer's parameters in order, under the names that the function has for them."""
-    extra: tuple[tuple[str, str], ...] = ()
+    extra: list[list[str]]
+    """The keywords and values that the layer implies, written `name=value` in the table."""
 
 
 def _table(text: str) -> dict[str, Functional]:
-    rows = (line.split() for line in text.strip().split("\n"))
-    return {layer: Functional(name, tuple(parameters)) for layer, name, *parameters in rows}
+    table = {}
+    for layer, name, *words in map(str.split, text.strip().split("\n")):
+        extra = [word.split("=") for word in words if "=" in word]
+        table[layer] = Functional(name, [word for word in words if "=" not in word], extra)
+    return table
 
 
 FUNCTIONALS = _table("""
@@ -40,6 +44,8 @@ FUNCTIONALS = _table("""
     Dropout F.dropout p inplace
     Dropout2d F.dropout2d p inplace
     Upsample F.interpolate size scale_factor mode align_corners recompute_scale_factor
+    UpsamplingNearest2d F.interpolate size scale_factor
+    UpsamplingBilinear2d F.interpolate size scale_factor mode='bilinear' align_corners=True
     PixelShuffle F.pixel_shuffle upscale_factor
     Unfold F.unfold kernel_size dilation padding stride
     Fold F.fold output_size kernel_size dilation padding stride
@@ -60,17 +66,8 @@ for _rank in "123":
         MaxPool{_rank}d F.max_pool{_rank}d kernel_size stride padding dilation return_indices
         AdaptiveAvgPool{_rank}d F.adaptive_avg_pool{_rank}d output_size
         AdaptiveMaxPool{_rank}d F.adaptive_max_pool{_rank}d output_size return_indices
+        ZeroPad{_rank}d F.pad padding mode='constant'
+        ReflectionPad{_rank}d F.pad padding mode='reflect'
+        ReplicationPad{_rank}d F.pad padding mode='replicate'
+        ConstantPad{_rank}d F.pad padding value
     """)
-    for _layer, _mode in (
-        ("Zero", "constant"),
-        ("Reflection", "reflect"),
-        ("Replication", "replicate"),
-    ):
-        FUNCTIONALS[f"{_layer}Pad{_rank}d"] = Functional(
-            "F.pad", ("padding",), (("mode", repr(_mode)),)
-        )
-    FUNCTIONALS[f"ConstantPad{_rank}d"] = Functional("F.pad", ("padding", "value"))
-FUNCTIONALS["UpsamplingNearest2d"] = Functional("F.interpolate", ("size", "scale_factor"))
-FUNCTIONALS["UpsamplingBilinear2d"] = Functional(
-    "F.interpolate", ("size", "scale_factor"), (("mode", "'bilinear'"), ("align_corners", "True"))
-)

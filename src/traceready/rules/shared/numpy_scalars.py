@@ -17,7 +17,7 @@ def root_doubt(call: ast.Call, facts: Facts) -> str | None:
 
 
 def zero_doubt(node: ast.AST, facts: Facts) -> str | None:
-    """numpy gives inf or nan for `1 / 0`, `0 ** -1` and `(-1) ** 0.5`. Python does not."""
+    """The assumption for code that may reach `1 / 0` or `0 ** -1`, where only Python raises."""
     steps: list[tuple[ast.AST, ast.AST]] = []
 
     def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:

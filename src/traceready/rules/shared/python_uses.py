@@ -34,7 +34,7 @@ def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
 
 
 def _is_negative_power(operation: ast.BinOp, facts: Facts) -> bool:
-    """Of two ints, Python makes a float, and torch an int or an error."""
+    """Whether an int exponent may be negative: Python gives a float, torch an int or an error."""
     exponent = facts.value(operation.right)
     return isinstance(operation.op, ast.Pow) and exponent.kind is Kind.INT and not exponent.natural
 
@@ -76,7 +76,7 @@ def _here(end: ast.AST, facts: Facts) -> str | None:
 def _elsewhere(end: ast.AST, facts: Facts) -> list[tuple[ast.AST, Facts]]:
     """Where the number turns up in another function."""
     if isinstance(facts.parent(end), ast.Return) and facts.function.name != "forward":
-        sites = facts.analysis.inference.variables.callers.sites(facts.function)
+        sites = facts.analysis.inference.callers.sites(facts.function)
         return [(call, facts.of(scope)) for scope, call in sites if isinstance(scope, Function)]
     call = facts.uses.consumer(end)
     if call and (passed := facts.passed_as(end, call)) and not passed[0].function.is_helper:

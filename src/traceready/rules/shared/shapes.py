@@ -7,12 +7,12 @@ from traceready.rules import Facts, Kind, syntax
 
 
 def list_claim(facts: Facts) -> list[str]:
-    """Keeps a fix that turns a list into a shape out of the round of one that relies on a list."""
+    """A claim, so that no round both turns a list into a shape and relies on it being a list."""
     return [f"{facts.function.key}: lists"]
 
 
 def fit_in_shape(elements: list[ast.expr], facts: Facts) -> bool:
-    """A `torch.Size` holds only ints."""
+    """Whether the elements may all be ints, as those of a `torch.Size` must."""
     values = map(facts.value, elements)
     return not any(v.kind in (Kind.NONE, Kind.FLOAT, Kind.TENSOR) for v in values)
 

@@ -49,12 +49,10 @@ def is_checked_for_none(parameter: ast.arg, facts: Facts) -> bool:
 def _is_refined(read: ast.Name, tests: list[ast.Name], facts: Facts) -> bool:
     for test in tests:
         statement = facts.function.statement(test)
-        if syntax.position(test) < syntax.position(read) or statement is facts.function.statement(
-            read
-        ):
-            settles = isinstance(statement, ast.Assert) or isinstance(
-                getattr(facts.parent(test), "ops", [None])[0], ast.Is
-            )
+        is_earlier = syntax.position(test) < syntax.position(read)
+        if is_earlier or statement is facts.function.statement(read):
+            operator = getattr(facts.parent(test), "ops", [None])[0]
+            settles = isinstance(statement, ast.Assert) or isinstance(operator, ast.Is)
             if settles or syntax.contains(statement, read):
                 return True
     return False
@@ -64,5 +62,5 @@ def _is_passed_on(read: ast.Name, facts: Facts) -> bool:
     call = facts.uses.consumer(read)
     if call and (passed := facts.passed_as(read, call)):
         callee, parameter = passed
-        return callee.parameter(parameter).optional
+        return callee.bound(parameter).optional
     return call is not None and bool(facts.dotted(call.func) or facts.value(call.func).cls)

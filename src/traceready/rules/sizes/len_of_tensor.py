@@ -6,7 +6,6 @@ from traceready.rules.shared import arithmetic
 
 
 @rule(
-    ast.Call,
     Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED,
     names={"len", "numel"},
     remedy="use `x.shape[0]` for the first size, and `x.ndim` for the rank",
@@ -57,15 +56,13 @@ def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:
 
 
 def _always_has_shape(use: ast.AST, facts: Facts) -> bool:
-    """The `len` of any array is its first size."""
+    """Whether every call reads `.shape` here, which shows an array and not a list."""
     is_shape = isinstance(use, ast.Attribute) and use.attr == "shape"
     return is_shape and facts.function.always_runs(use)
 
 
 def _rank(shape: ast.expr, facts: Facts) -> Code | None:
-    if source := facts.definitions.assigned(shape):
-        still = facts.uses.is_pure(source) and facts.definitions.unchanged(source, source, shape)
-        return _rank(source, facts) if still else None
+    shape = facts.expanded(shape)
     if isinstance(shape, ast.Attribute) and shape.attr == "shape":
         return Code("x.ndim", x=shape.value)
     owner = syntax.method_call(shape, "size")

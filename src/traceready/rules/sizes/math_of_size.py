@@ -6,7 +6,6 @@ from traceready.rules.shared import arithmetic, numpy_scalars
 
 
 @rule(
-    ast.Call,
     Cause.SIZE_MATH | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"sqrt", "isqrt", "pow", "log", "log2", "log10", "exp"},
     remedy="compute it with operators, such as `n ** 0.5`, or on `torch.full((), n)`",

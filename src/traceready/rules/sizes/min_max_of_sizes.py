@@ -6,7 +6,6 @@ from traceready.rules.shared import arithmetic
 
 
 @rule(
-    ast.Call,
     Cause.SIZE_MIN_MAX | Cause.PROXY,
     names={"min", "max"},
     remedy="for two ints, the smaller is `(a + b - abs(a - b)) // 2`",

@@ -1,5 +1,6 @@
 import ast
 
+from traceready.analysis.uses import through
 from traceready.editing.edits import ChangeCall, Code, Fix, Replace, fix
 from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, Where, rule, syntax
 from traceready.rules.shared.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
@@ -9,7 +10,6 @@ _SCALARS = _IN_MATH | {"prod", "product", "sum", "power", "ceil", "floor", "roun
 
 
 @rule(
-    ast.Call,
     Cause.PROXY | Cause.UNSCRIPTABLE,
     names=_SCALARS,
     remedy="make it a Python number with `.item()`, or compute it with `math`",
@@ -68,20 +68,14 @@ def _is_setting(node: ast.expr, facts: Facts) -> bool:
 
 def _kept(call: ast.Call, facts: Facts) -> Hit | None:
     """A scalar that the constructor keeps as an attribute, for `forward` to compute with."""
-
-    def carrier(_node: ast.AST, parent: ast.AST) -> ast.AST | None:
-        return parent if isinstance(parent, ast.BinOp | ast.UnaryOp) else None
-
-    for end in facts.uses.ends(call, carrier):
+    for end in facts.uses.ends(call, through(ast.BinOp, ast.UnaryOp)):
         name = facts.function.own_attribute(syntax.only_target(facts.parent(end)))
         reads = facts.attribute_reads(name) if name else []
         used = [(f, read) for f, read in reads if f.analysis.runs_in_forward(f.function)]
         if used and isinstance(end, ast.expr):
             is_int = any(f.uses.must_be_int(read) for f, read in used)
             alike = all(only_scales_tensors(read, f) for f, read in used)
-            alike = alike and not any(
-                isinstance(f.parent(read), ast.Attribute) for f, read in reads
-            )
+            alike &= not any(isinstance(f.parent(read), ast.Attribute) for f, read in reads)
             sure = is_int or all(facts.value(given).kind in NUMBERS for given in call.args)
             if not sure and not alike:
                 return None

@@ -7,7 +7,6 @@ _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)
 
 
 @rule(
-    ast.Call,
     Cause.SIZE_AS_KERNEL,
     names=_POOLS,
     remedy="use an adaptive pool, or `mean` or `amax` over the axes",

@@ -5,7 +5,7 @@ from traceready.rules import Cause, Facts, Hit, Kind, rule
 from traceready.rules.shared import arithmetic
 
 
-@rule(ast.Call, Cause.SIZE_CAST | Cause.PROXY, names={"float"}, remedy="divide by the size itself")
+@rule(Cause.SIZE_CAST | Cause.PROXY, names={"float"}, remedy="divide by the size itself")
 def shape_float_cast(call: ast.Call, facts: Facts) -> Hit | None:
     """`float()` makes a Python float of a size, which freezes it."""
     size = facts.cast_of(call, "builtins.float")

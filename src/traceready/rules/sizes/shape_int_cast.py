@@ -16,7 +16,6 @@ _IN_ONNX = "the result is not within float32 rounding of a whole number, which m
 
 
 @rule(
-    ast.Call,
     Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED,
     names={"int", "trunc", "floor", "ceil", "round"},
     remedy="compute the size with `//` on ints",

@@ -7,7 +7,6 @@ from traceready.rules.shared.shapes import copied_shape, fit_in_shape, list_clai
 
 
 @rule(
-    (ast.Call, ast.ListComp),
     Cause.SIZE_CAST | Cause.PROXY,
     remedy="pass the shape itself, or unpack it as in `h, w = x.shape[2:]`",
 )

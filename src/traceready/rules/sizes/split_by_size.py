@@ -4,7 +4,7 @@ from traceready.editing.edits import Code, Replace, call_of, fix
 from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 
 
-@rule(ast.Call, Cause.UNRECORDED, names={"split"}, remedy="use `chunk`, or pass a list of sizes")
+@rule(Cause.UNRECORDED, names={"split"}, remedy="use `chunk`, or pass a list of sizes")
 def split_by_size(call: ast.Call, facts: Facts) -> Hit | None:
     """`split` casts a single size to a Python int, which freezes it in a trace."""
     owner = None if facts.dotted(call.func) else syntax.method_call(call, "split")

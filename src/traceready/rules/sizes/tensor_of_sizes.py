@@ -6,7 +6,6 @@ from traceready.rules.shared import arithmetic
 
 
 @rule(
-    ast.Call,
     Cause.PROXY | Cause.UNRECORDED,
     names={"tensor", "as_tensor", "new_tensor"},
     remedy="stack scalars that are made with `torch.full((), size)`",

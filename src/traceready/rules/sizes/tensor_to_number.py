@@ -1,5 +1,6 @@
 import ast
 
+from traceready.analysis.uses import through
 from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.output import is_logging
@@ -8,7 +9,6 @@ _CASTS = ("builtins.int", "builtins.float")
 
 
 @rule(
-    ast.Call,
     Cause.TENSOR_TO_NUMBER | Cause.PROXY,
     names={"item", "tolist", "int", "float"},
     remedy="keep the value as a 0-dim tensor",
@@ -34,7 +34,7 @@ def _tensor_read(call: ast.Call, facts: Facts) -> ast.expr | None:
 
 def _is_computed_with(call: ast.Call, facts: Facts) -> bool:
     """False for a value that is only logged or tested, since those have their own rules."""
-    for end in facts.uses.ends(call, facts.uses.carries_number):
+    for end in facts.uses.ends(call, through(ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List)):
         statement = facts.function.statement(end)
         test = getattr(statement, "test", None)
         if not is_logging(statement, facts) and not (test and syntax.contains(test, end)):

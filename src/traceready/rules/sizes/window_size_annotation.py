@@ -11,7 +11,6 @@ _INT = Value(Kind.INT)
 
 
 @rule(
-    ast.FunctionDef,
     Cause.UNSCRIPTABLE,
     remedy="annotate it as `int`, or as `Tuple[int, int]` if it is a pair",
     where=Where.FORWARD | Where.CONSTRUCTOR | Where.UNCALLED,
@@ -30,11 +29,11 @@ def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
         return None
     sizes = {p: size for p in windows if (size := _size(p, facts))}
     is_used = in_constructor or facts.analysis.runs_in_forward(function)
-    if not is_used and not any(facts.parameter(p).is_tensor for p in function.parameters):
+    if not is_used and not any(facts.bound(p).is_tensor for p in function.parameters):
         return None
     if sizes and not in_constructor:
-        others = [p for p in function.parameters if facts.parameter(p).kind is Kind.INT]
-        sizes = {p: facts.parameter(p) for p in others} | sizes
+        others = [p for p in function.parameters if facts.bound(p).kind is Kind.INT]
+        sizes = {p: facts.bound(p) for p in others} | sizes
     typed: dict[ast.arg | ast.expr, Value] = {
         p: size
         for p, size in sizes.items()
@@ -54,7 +53,7 @@ def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
 
 def _size(parameter: ast.arg, facts: Facts) -> Value | None:
     """The parameter's type, if it is an int or a tuple of ints."""
-    value = facts.parameter(parameter)
+    value = facts.bound(parameter)
     if value.kind is Kind.INT:
         return value
     if value.kind in SEQUENCES and value.item().kind is Kind.INT:

@@ -20,6 +20,8 @@ from traceready.targets import TARGETS, minding, parse_targets
 
 
 class Proposal(NamedTuple):
+    """A finding, with the edits that would fix it."""
+
     finding: Finding
     function: Function
     fix: Fix | None
@@ -37,7 +39,9 @@ def blaming(rule: str, line: int) -> Iterator[None]:
         raise SourceError(f"{problem}; `--ignore {rule}` goes on without it", line) from error
 
 
-class Search:
+class Checker:
+    """Runs the selected rules, except in the functions whose keys are in `skip`."""
+
     def __init__(self, selection: Selection, label: str, skip: Container[str] = ()) -> None:
         self.selection = selection
         self.label = label
@@ -141,7 +145,7 @@ def _place(function: Function, analysis: Analysis) -> Where | None:
 
 
 def _lines(node: ast.expr | ast.stmt | ast.arg, function: Function) -> range:
-    """Where a comment can stand to speak of this node: its statement, or that one's header."""
+    """The lines on which a comment suppresses this node: its statement, or that one's header."""
     statement = function.statement(node)
     body = getattr(statement, "body", None)
     last = max(body[0].lineno - 1, statement.lineno) if body else statement.end_lineno

@@ -21,9 +21,17 @@ def rewrite(
     ignore: str | Iterable[str] = (),
     path: str | os.PathLike[str] | None = None,
 ) -> Rewrite:
-    """Fix source code without running it.
+    """Fix source code without running it. No settings are read, and no file is written.
 
-    `path` says where the code lies, so that the files around it can be read. None is written.
+    Args:
+        source: The text of a Python file.
+        targets: The targets to fix for, as a collection or with commas. "all" may be among them.
+        unsafe_fixes: Also apply the fixes that rest on an assumption.
+        select: The rules or topics that may run; None for all.
+        ignore: The rules or topics that do not run.
+        path: Where the code lies, so that the files around it can be read.
+
+    Returns the new code with what was found, fixed and left. Bad input raises `TracereadyError`.
     """
     if not isinstance(source, str):
         raise TracereadyError(f"rewrite takes source code as a str, not {type(source).__name__}")

@@ -1,12 +1,19 @@
-"""The helper functions that fixes add to a user's file, as source.
+"""The helper functions that fixes copy into a user's file, without their `type: ignore` comments.
 
 In eager each gives exactly what the code that it replaces gave. TorchScript does not compile
-what stands under `if not torch.jit.is_scripting():`, so tracers are handled there.
+what stands under `if not torch.jit.is_scripting():`, so tracers are handled there. The annotations
+are for TorchScript: a tracer passes its own stand-ins.
+
+Files that were fixed long ago are recognised by these names and docstrings. Never change one.
 """
 
-import ast
+import math
+from typing import Any, List, Union
 
-_SOURCES = '''
+import torch
+import torch.nn.functional as F
+
+
 @torch.fx.wrap
 def _size_int(value: Union[int, float]) -> int:
     """`int(value)`, which stays symbolic while the model is captured."""
@@ -16,6 +23,7 @@ def _size_int(value: Union[int, float]) -> int:
         if isinstance(value, (torch.SymInt, torch.SymFloat)):
             return torch.sym_int(value)
     return int(value)
+
 
 @torch.fx.wrap
 def _size_float(size: Union[int, float]) -> float:
@@ -27,6 +35,7 @@ def _size_float(size: Union[int, float]) -> float:
             return torch.sym_float(size)
     return float(size)
 
+
 @torch.fx.wrap
 def _size_ceil(value: Union[int, float]) -> int:
     """`math.ceil(value)`, which stays symbolic while the model is captured."""
@@ -35,6 +44,7 @@ def _size_ceil(value: Union[int, float]) -> int:
             return value.ceil().long()
         return math.ceil(value)
     return int(math.ceil(value))
+
 
 @torch.fx.wrap
 def _size_floor(value: Union[int, float]) -> int:
@@ -45,6 +55,7 @@ def _size_floor(value: Union[int, float]) -> int:
         return math.floor(value)
     return int(math.floor(value))
 
+
 @torch.fx.wrap
 def _size_round(value: Union[int, float]) -> int:
     """`round(value)`, which stays symbolic while the model is captured."""
@@ -53,6 +64,7 @@ def _size_round(value: Union[int, float]) -> int:
             return value.round().long()
         return round(value)
     return int(round(float(value)))
+
 
 @torch.fx.wrap
 def _size_sqrt(size: Union[int, float]) -> float:
@@ -64,6 +76,7 @@ def _size_sqrt(size: Union[int, float]) -> float:
             return size**0.5
     return math.sqrt(size)
 
+
 @torch.fx.wrap
 def _size_min(a: int, b: int) -> int:
     """`min(a, b)`, which stays symbolic while the model is captured."""
@@ -73,6 +86,7 @@ def _size_min(a: int, b: int) -> int:
         if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
             return torch.sym_min(a, b)
     return min(a, b)
+
 
 @torch.fx.wrap
 def _size_max(a: int, b: int) -> int:
@@ -84,6 +98,7 @@ def _size_max(a: int, b: int) -> int:
             return torch.sym_max(a, b)
     return max(a, b)
 
+
 @torch.fx.wrap
 def _size_prod(sizes: List[int]) -> int:
     """The product of `sizes`, which stays symbolic while the model is captured."""
@@ -92,12 +107,14 @@ def _size_prod(sizes: List[int]) -> int:
         product = product * size
     return product
 
-def _split(tensor: torch.Tensor, size: int, dim: int = 0):
+
+def _split(tensor: torch.Tensor, size: int, dim: int = 0):  # type: ignore[no-untyped-def]
     """`tensor.split(size, dim)`, without the cast that freezes `size` in a trace."""
     if not torch.jit.is_scripting():
         if torch.jit.is_tracing():
             return torch._VF.split(tensor, size, dim)
     return tensor.split(size, dim)
+
 
 def _avg_pool2d(tensor: torch.Tensor, kernel: List[int]) -> torch.Tensor:
     """`avg_pool2d`. Export takes the mean of a whole map, as a kernel cannot be symbolic."""
@@ -107,19 +124,22 @@ def _avg_pool2d(tensor: torch.Tensor, kernel: List[int]) -> torch.Tensor:
             return tensor.mean((-2, -1), keepdim=True)
     return F.avg_pool2d(tensor, kernel)
 
+
 def _sum(tensors: List[torch.Tensor]) -> torch.Tensor:
     """`sum(tensors)`, which TorchScript lacks."""
     if not torch.jit.is_scripting():
-        return sum(tensors)
+        return sum(tensors)  # type: ignore[return-value]
     total = tensors[0] + 0
     for tensor in tensors[1:]:
         total = total + tensor
     return total
 
+
 @torch.fx.wrap
 def _traced_with(tensor: torch.Tensor, size: Any) -> torch.Tensor:
     """`tensor`, as a node of the FX graph that `size` belongs to."""
     return tensor
+
 
 @torch.fx.wrap
 @torch.fx.node.has_side_effect
@@ -133,6 +153,7 @@ def _assign(view: torch.Tensor, value: Union[torch.Tensor, bool, int, float]) ->
         view.fill_(int(value))
     else:
         view.fill_(value)
+
 
 @torch.fx.wrap
 @torch.fx.node.has_side_effect
@@ -149,10 +170,12 @@ def _assign_at(
     else:
         tensor[index] = value
 
+
 @torch.fx.wrap
 @torch.fx.node.has_side_effect
 def _keep(changed: torch.Tensor) -> None:
     """Marks a change in place, which FX would otherwise remove as dead code."""
+
 
 def _expect(condition: bool, expected: bool, message: str) -> bool:
     """`condition`. FX cannot branch, so it records a check and takes the `expected` outcome."""
@@ -161,6 +184,7 @@ def _expect(condition: bool, expected: bool, message: str) -> bool:
             torch._assert(condition == expected, message)
             return expected
     return condition
+
 
 def _expect_tensor(condition: torch.Tensor, expected: bool, message: str) -> bool:
     """`bool(condition)`. FX and export record a check and take the `expected` outcome."""
@@ -174,11 +198,13 @@ def _expect_tensor(condition: torch.Tensor, expected: bool, message: str) -> boo
             return expected
     return bool(condition)
 
+
 def _is_proxy(value: Any) -> bool:
     """Whether FX is tracing `value`."""
     if not torch.jit.is_scripting():
         return isinstance(value, torch.fx.Proxy)
     return False
+
 
 def _is_symbolic(value: Any) -> bool:
     """Whether `value` has no contents to show, because FX or export is capturing it."""
@@ -186,21 +212,3 @@ def _is_symbolic(value: Any) -> bool:
         exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
         return exporting or isinstance(value, torch.fx.Proxy)
     return False
-'''
-
-HELPERS = {
-    source.partition("def ")[2].partition("(")[0]: source + "\n"
-    for source in _SOURCES.strip().split("\n\n")
-}
-
-
-def helper_name(name: str) -> str:
-    """A helper's own name, given the one that it has in a file, where a number may follow."""
-    return name if name in HELPERS else name.rstrip("0123456789").removesuffix("_")
-
-
-def is_helper(node: ast.AST | None) -> bool:
-    """Whether a fix has added this function. It is known by its name and its docstring."""
-    if not isinstance(node, ast.FunctionDef) or helper_name(node.name) not in HELPERS:
-        return False
-    return ast.get_docstring(node) == HELPERS[helper_name(node.name)].split('"""')[1]
