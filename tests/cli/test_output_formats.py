@@ -112,3 +112,10 @@ def test_a_fault_of_placement_is_not_called_a_failed_capture(work):
         "    def forward(self, x):\n        return x.sum(1) + torch.tensor([1.0, 2.0])\n",
     )
     assert "onnx can fail after a move to another device" in work.run("check").out
+
+
+def test_only_the_targets_that_mind_a_move_are_said_to_fail_after_one(work):
+    source = work.model.replace("class Net", "SCALE = torch.ones(2)\n\n\nclass Net")
+    work.write("net.py", source.replace("half, 2)", "half, 2) * SCALE"))
+    out = work.run("check", "--target", "script", "--select", "global-tensor").out
+    assert "= script fails; fx, trace, export and onnx can fail after a move" in out

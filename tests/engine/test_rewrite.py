@@ -133,6 +133,7 @@ def test_a_value_is_followed_down_a_long_chain():
     assert torch.fx.symbolic_trace(fixed)(X).equal(load(source).Model()(X))
 
 
+@pytest.mark.torchscript
 def test_two_constants_join_those_that_a_base_class_declares():
     source = model("return x.clamp(LOW, HIGH)").replace("nn.Module", "nn.ReLU")
     source = "LOW = 0\nHIGH = 1\n" + source

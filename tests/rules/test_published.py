@@ -9,6 +9,8 @@ from torch import fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 from torchvision.models.feature_extraction import create_feature_extractor
 
+pytestmark = pytest.mark.torchscript  # timm 0.4.12 and spandrel script when they are imported.
+
 SWIN = {"img_size": 32, "patch_size": 2, "embed_dim": 8, "window_size": 4}
 SWIN |= {"depths": [2, 2], "num_heads": [2, 2]}
 SWINIR = {"img_size": 16, "embed_dim": 12, "window_size": 4, "depths": [2], "num_heads": [2]}

@@ -1,4 +1,5 @@
 """The arm builds its layer before it calls it."""
+# expect: absent-layer report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """An unannotated dataclass attribute does not become a positional field."""
+# expect: window-size-annotation safe
 
 from dataclasses import dataclass
 
@@ -9,6 +10,10 @@ import torch
 class Config:
     window_size = 7
     dim: int = 96
+
+
+def partition(x, window_size=7):
+    return x.view(-1, window_size)
 
 
 def observe():

@@ -1,4 +1,5 @@
 """The message names an attribute that only another method sets, so it must stay lazy."""
+# expect: shape-assert safe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """`Module.type` casts integer buffers too."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

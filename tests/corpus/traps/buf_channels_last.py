@@ -1,4 +1,5 @@
 """A buffer of four axes follows the model into channels_last, where it has no flat view."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A complex table keeps its imaginary part when the model is cast."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,6 @@
 """A helper returns a Parameter, which belongs in the state_dict."""
+# expect: tensor-attribute none
+# found with: nn.Parameter(torch.zeros(n)) -> torch.zeros(n)
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The loop is not meant for this tensor."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """Keyword options overwrite a tensor attribute with a number."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

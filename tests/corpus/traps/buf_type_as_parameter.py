@@ -1,4 +1,6 @@
 """`type_as` returns the Parameter itself when the type already fits."""
+# expect: tensor-attribute none
+# found with: given.type_as -> torch.ones(4).type_as
 
 import torch
 from torch import nn

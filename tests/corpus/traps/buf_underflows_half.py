@@ -1,4 +1,5 @@
 """As a buffer the epsilon would be zero in float16."""
+# expect: tensor-attribute unsafe
 
 import torch
 from torch import nn

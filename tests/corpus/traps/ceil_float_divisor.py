@@ -1,13 +1,14 @@
 """int(ceil(a / b)) is right for float and negative divisors."""
+# expect: shape-int-cast safe
 
 import math
 
 import torch
 
 
-def steps(a, b):
-    return int(math.ceil(a / b))
+def forward(x, b):
+    return int(math.ceil(x.size(0) / b))
 
 
 def observe():
-    return [steps(8, 2.5), steps(7, 0.5), steps(7, -2)]
+    return [forward(torch.ones(n), b) for n, b in [(8, 2.5), (7, 0.5), (7, -2)]]

@@ -1,4 +1,5 @@
 """`isinstance` tells TorchScript that an Optional is a tensor."""
+# expect: raise-on-shape report
 
 from typing import Optional
 

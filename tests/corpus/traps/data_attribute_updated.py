@@ -1,4 +1,5 @@
 """A parameter is read through `.data`, and then updated in place."""
+# expect: data-attribute unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """`.data` has its own version counter, so an in-place ReLU may follow."""
+# expect: data-attribute unsafe
 
 import torch
 from torch import nn

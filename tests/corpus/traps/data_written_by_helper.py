@@ -1,4 +1,5 @@
 """A helper changes the `.data` that it is given."""
+# expect: data-attribute unsafe
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """The input is a list or a tensor."""
+# expect: factory-device unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,6 @@
 """An argument without a default may still be None."""
+# expect: factory-device unsafe
+# the assumption holds here
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The input's name is given to a tuple before the factory runs."""
+# expect: factory-device unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A fill value with an int default is given None."""
+# expect: int-for-float unsafe
 
 import torch
 import torch.nn.functional as F
@@ -15,4 +16,5 @@ class M(nn.Module):
 
 
 def observe():
-    return M(pad_id=None)(torch.ones(2, dtype=torch.long))
+    build = M  # The analysis does not see this caller.
+    return build(pad_id=None)(torch.ones(2, dtype=torch.long))

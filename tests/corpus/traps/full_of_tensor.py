@@ -1,4 +1,5 @@
 """`as_tensor` accepts a tensor for an argument annotated as a number."""
+# expect: tensor-of-sizes unsafe
 
 import torch
 from torch import nn

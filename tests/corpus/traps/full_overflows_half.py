@@ -1,4 +1,5 @@
 """Data that is too large for half becomes infinite, without raising."""
+# expect: tensor-constant report
 
 import torch
 from torch import nn

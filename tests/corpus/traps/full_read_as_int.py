@@ -1,4 +1,5 @@
 """Export can read a number from a constant tensor, but not from `full`."""
+# expect: tensor-constant report
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """The class that borrows `forward` would not get the constant."""
+# expect: global-constant unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A global has the name of an attribute that the torch base class sets."""
+# expect: global-constant report
 
 import torch
 import torch.nn.functional as F

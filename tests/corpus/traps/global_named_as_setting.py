@@ -1,4 +1,5 @@
 """A global has the name of a setting that is copied onto the module."""
+# expect: global-constant report
 
 import torch
 from torch import nn

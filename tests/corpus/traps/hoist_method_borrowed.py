@@ -1,4 +1,5 @@
 """The class that borrows `forward` would not get the buffer."""
+# expect: tensor-constant unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """`getattr` must not find the new buffer."""
+# expect: tensor-constant safe
 
 import torch
 from torch import nn

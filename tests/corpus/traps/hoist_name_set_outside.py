@@ -1,4 +1,5 @@
 """An attribute that is set from outside must not replace the new buffer."""
+# expect: tensor-constant safe
 
 import torch
 from torch import nn

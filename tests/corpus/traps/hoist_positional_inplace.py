@@ -1,4 +1,5 @@
 """`inplace` is passed by position, and changes a fresh tensor each time."""
+# expect: tensor-constant safe
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """The base constructor runs the method that builds the constant."""
+# expect: tensor-constant safe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A ratio annotated as an int is given a float."""
+# expect: shape-int-cast safe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A ratio has an int default, and a caller out of sight passes a float."""
+# expect: shape-int-cast safe
 
 import torch
 from torch import nn

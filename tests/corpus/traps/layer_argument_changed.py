@@ -1,4 +1,5 @@
 """A layer keeps a copy of a list that changes afterwards."""
+# expect: layer-in-forward report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A padding with a tuple default is given an int."""
+# expect: layer-in-forward report
 
 import torch
 from torch import nn

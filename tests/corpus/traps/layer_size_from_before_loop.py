@@ -1,4 +1,5 @@
 """A layer keeps the size that the input had before the loop."""
+# expect: layer-in-forward report
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """An int default does not make every argument a size."""
+# expect: legacy-constructor report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """`torch.Tensor` takes a list of sizes as data, and a shape as sizes."""
+# expect: size-list report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The input is a list or a tensor, and is counted before it is stacked."""
+# expect: len-of-tensor unsafe
 
 import torch
 from torch import nn

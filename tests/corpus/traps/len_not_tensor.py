@@ -1,4 +1,6 @@
 """len() of a list of feature maps or of a numpy array still works."""
+# expect: len-of-tensor none
+# found with: len(x) -> len(torch.relu(x))
 
 import numpy as np
 import torch
@@ -9,4 +11,4 @@ def forward(x):
 
 
 def observe():
-    return [forward(np.ones((3, 2))), forward([torch.ones(1)] * 2)]
+    return [*map(forward, (np.ones((3, 2)), [torch.ones(1)] * 2))]

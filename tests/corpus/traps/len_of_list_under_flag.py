@@ -1,4 +1,6 @@
 """Only one arm gives the argument to a layer."""
+# expect: len-of-tensor none
+# found with: x[0] * len(x) -> x.relu() * len(x)
 
 import torch
 from torch import nn

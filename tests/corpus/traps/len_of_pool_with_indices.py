@@ -1,4 +1,6 @@
 """A pool that returns indices gives a tuple."""
+# expect: len-of-tensor none
+# found with: 2, return_indices=True -> 2
 
 import torch
 from torch import nn

@@ -1,4 +1,6 @@
 """`vsplit` gives a tuple."""
+# expect: len-of-tensor none
+# found with: vsplit(2) -> flip(2)
 
 import torch
 from torch import nn

@@ -1,4 +1,6 @@
 """`torch.where` with one argument gives a tuple."""
+# expect: len-of-tensor none
+# found with: where(x > 0) -> where(x > 0, x, 0)
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A loop of no steps never reads its list, which is None."""
+# expect: module-list-index report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The loop catches the IndexError of a short list."""
+# expect: module-list-index report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The singular of a list's name is a builtin that the loop needs."""
+# expect: module-list-index safe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """The singular of a list's name is a keyword."""
+# expect: module-list-index safe
 
 import torch
 from torch import nn

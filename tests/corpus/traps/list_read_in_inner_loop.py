@@ -1,4 +1,5 @@
 """An inner loop of no steps never reads its empty list."""
+# expect: module-list-index report
 
 import torch
 from torch import nn

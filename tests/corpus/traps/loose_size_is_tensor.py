@@ -1,4 +1,6 @@
 """TorchScript takes a 0-dim tensor as a loose size, but not in a tuple."""
+# expect: loose-sizes none
+# found with: lengths.max() -> lengths.size(0)
 
 import torch
 from torch import nn

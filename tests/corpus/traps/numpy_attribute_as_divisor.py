@@ -1,4 +1,5 @@
 """The attribute is 0, and only a numpy scalar may divide by it."""
+# expect: numpy-number unsafe
 
 import numpy as np
 import torch

@@ -1,4 +1,5 @@
 """An argument with a float default is given a tensor."""
+# expect: numpy-number unsafe
 
 import numpy as np
 import torch

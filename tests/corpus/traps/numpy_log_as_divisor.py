@@ -1,4 +1,5 @@
 """The logarithm is 0, and only numpy may divide by it."""
+# expect: numpy-number unsafe
 
 import numpy as np
 import torch

@@ -1,4 +1,5 @@
 """The constructor calls a numpy method on the scalar that it keeps."""
+# expect: numpy-number unsafe
 
 import numpy as np
 import torch

@@ -1,4 +1,5 @@
 """For an empty axis numpy gives inf, where Python raises."""
+# expect: math-of-size unsafe
 
 import numpy as np
 import torch

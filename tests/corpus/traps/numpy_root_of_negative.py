@@ -1,4 +1,5 @@
 """numpy gives nan for a negative number, where `math` raises."""
+# expect: math-of-size unsafe
 
 import numpy as np
 import torch

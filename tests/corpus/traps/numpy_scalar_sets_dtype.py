@@ -1,4 +1,5 @@
 """A tensor made of a numpy scalar is float64."""
+# expect: numpy-number unsafe
 
 import numpy as np
 import torch

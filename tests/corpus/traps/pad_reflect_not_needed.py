@@ -1,4 +1,5 @@
 """Reflection refuses this rank, but the input needs no padding."""
+# expect: conditional-pad unsafe
 
 import torch
 import torch.nn.functional as F

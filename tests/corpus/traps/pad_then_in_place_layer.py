@@ -1,4 +1,5 @@
 """An input that needs no padding is the one that an in-place layer changes."""
+# expect: conditional-pad unsafe
 
 import torch
 import torch.nn.functional as F

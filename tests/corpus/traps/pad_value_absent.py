@@ -1,4 +1,5 @@
 """The fill value exists only where padding is switched on."""
+# expect: conditional-pad unsafe
 
 import torch
 import torch.nn.functional as F

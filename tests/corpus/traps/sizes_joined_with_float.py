@@ -1,4 +1,5 @@
 """A `torch.Size` cannot hold a float."""
+# expect: size-list report
 
 import torch
 from torch import nn

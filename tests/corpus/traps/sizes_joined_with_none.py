@@ -1,4 +1,5 @@
 """A `torch.Size` cannot hold None."""
+# expect: starred-sizes report
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """TorchScript assigns a bool setting to a slice."""
+# expect: slice-assignment report
 
 import torch
 from torch import nn

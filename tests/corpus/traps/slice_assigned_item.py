@@ -1,4 +1,5 @@
 """TorchScript assigns the result of `.item()` to a slice."""
+# expect: slice-assignment report
 
 import torch
 from torch import nn

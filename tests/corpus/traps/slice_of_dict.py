@@ -1,4 +1,6 @@
 """An argument of forward is a dict with pairs for keys."""
+# expect: slice-assignment none
+# found with: cache[0, 1] = -> cache[:, 1] =
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """An argument of forward is a numpy array."""
+# expect: slice-assignment unsafe
 
 import numpy as np
 import torch

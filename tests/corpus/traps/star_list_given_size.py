@@ -1,4 +1,5 @@
 """An argument annotated as a list is given a `torch.Size`."""
+# expect: starred-sizes report
 
 from typing import List
 

@@ -1,4 +1,5 @@
 """A setting annotated as a tuple is given a list, as YAML gives."""
+# expect: starred-sizes report
 
 import torch
 from torch import nn

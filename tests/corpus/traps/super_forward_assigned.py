@@ -1,4 +1,5 @@
 """The base class binds `forward` by assignment."""
+# expect: super-forward report
 
 import torch
 from torch import nn

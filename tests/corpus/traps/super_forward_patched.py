@@ -1,4 +1,5 @@
 """The base's `forward` is replaced after the classes are defined."""
+# expect: super-forward report
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A size is the key of a dict."""
+# expect: shape-int-cast unsafe
 
 import math
 

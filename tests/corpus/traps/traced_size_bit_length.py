@@ -1,4 +1,5 @@
 """A size is asked for a method of int."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A size is formatted into a layer's name."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """A traced size is never found in a set."""
+# expect: shape-int-cast unsafe
 
 import math
 

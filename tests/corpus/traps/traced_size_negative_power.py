@@ -1,4 +1,5 @@
 """A size is raised to a negative whole power."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

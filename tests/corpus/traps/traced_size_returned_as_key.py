@@ -1,4 +1,5 @@
 """A helper returns a size, which is the key of a dict."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

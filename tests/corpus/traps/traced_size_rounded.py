@@ -1,4 +1,5 @@
 """A number made from a size is rounded to digits."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

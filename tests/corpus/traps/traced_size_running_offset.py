@@ -1,4 +1,5 @@
 """`+=` changes a traced size in place, also where it was stored."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

@@ -1,4 +1,5 @@
 """`F.unfold` takes an int kernel, but not a traced one."""
+# expect: shape-int-cast unsafe
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,5 @@
 """`+=` on one element of a list leaves the other alone."""
+# expect: shape-int-cast unsafe
 
 import torch
 from torch import nn

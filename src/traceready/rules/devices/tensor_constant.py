@@ -25,10 +25,8 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     data = call.args[0]
     value = facts.value(data)
     if value.kind is Kind.NUMPY and not value.traced and not owner:
-        listed = (
-            data.args if isinstance(data, ast.Call) and facts.calls(data, "numpy.array") else []
-        )
-        is_literal = bool(listed) and _is_literal(listed[0], facts)
+        listed = getattr(data, "args", []) if facts.calls(data, "numpy.array") else []
+        is_literal = bool(listed) and _is_literal(listed[0])
         can_move = (is_literal or _is_settled(data, facts)) and len(call.args) == 1
         return Hit(call, _MESSAGE, hoisted(call, facts, literal=False) if can_move else None)
     if value.traced or value.kind not in (*NUMBERS, *SEQUENCES, Kind.BOOL):
@@ -39,13 +37,13 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     if len(call.args) == 1 and {*syntax.keywords(call)} <= {"dtype", "device"}:
         fixes.append(_scalar(call, facts) if not owner else None)
         if not owner and value.kind not in NUMBERS and _is_settled(data, facts):
-            fixes.append(hoisted(call, facts, literal=_is_literal(data, facts)))
+            fixes.append(hoisted(call, facts, literal=_is_literal(data)))
         fixes.append(_constructed(call, owner, facts))
     best = min(filter(None, fixes), key=lambda one: bool(one.assumption), default=None)
     return Hit(call, _MESSAGE, best)
 
 
-def _is_literal(data: ast.expr, facts: Facts) -> bool:
+def _is_literal(data: ast.expr) -> bool:
     return not any(isinstance(part, ast.Name | ast.Call) for part in ast.walk(data))
 
 

@@ -9,9 +9,7 @@ from traceready.rules.shared.conditions import traced_name
 def constant_sliced_by_size(node: ast.Subscript, facts: Facts) -> Hit | None:
     """FX does not trace a buffer, so it cannot slice one by a traced size."""
     slices = [index for index in syntax.indices(node) if isinstance(index, ast.Slice)]
-    traced = [
-        index for index in slices if (index.lower or index.upper) and facts.value(index).traced
-    ]
+    traced = [one for one in slices if (one.lower or one.upper) and facts.value(one).traced]
     if not traced or not isinstance(node.ctx, ast.Load):
         return None
     if facts.called_name(node.value).startswith("_traced_with"):
