@@ -1,10 +1,9 @@
 """The one analysis that every rule asks."""
 
 import ast
-from functools import cached_property
+from functools import cached_property, partial
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
+from traceready.analysis import syntax, vocabulary
 from traceready.analysis.classes import Classes, Store
 from traceready.analysis.evidence import Evidence
 from traceready.analysis.inference import Inference
@@ -13,26 +12,7 @@ from traceready.analysis.project import Project
 from traceready.analysis.reach import Reach
 from traceready.analysis.scopes import Function, Module
 from traceready.analysis.values import Value
-from traceready.targets import ALL_TARGETS, EXPORT, FX, ONNX, SCRIPT, TRACE
-
-_MODE_TESTS = {
-    "is_scripting": {SCRIPT},
-    "is_tracing": {TRACE},
-    "is_exporting": {EXPORT, ONNX},
-    "is_compiling": {EXPORT, ONNX},
-    "is_fx_tracing": {FX},
-    "_is_proxy": {FX},
-    "_is_symbolic": {FX, EXPORT, ONNX},
-}
-_DECORATORS = {
-    "script": set(ALL_TARGETS),  # Compiled already: its Python is never traced.
-    "script_method": set(ALL_TARGETS),
-    "script_if_tracing": {TRACE},
-    "_script_if_tracing": {TRACE},
-    "wrap": {FX},
-    "unused": {SCRIPT},
-    "ignore": {SCRIPT},
-}
+from traceready.targets import TARGETS
 
 
 class Analysis:
@@ -47,7 +27,7 @@ class Analysis:
         self.reach = Reach(self.inference)
 
     def release(self) -> None:
-        """As `Module.release`."""
+        """Break the reference cycles of an analysis that is done with, which frees it at once."""
         vars(self.inference).clear()
 
     def runs_in_forward(self, function: Function) -> bool:
@@ -74,12 +54,9 @@ class Facts:
     def value(self, node: ast.AST) -> Value:
         return self.analysis.inference.value(node, self.function)
 
-    def parameter(self, parameter: ast.arg) -> Value:
-        return self.analysis.inference.variables.bound(parameter, self.function)
-
     def bound(self, binding: ast.AST) -> Value:
-        """What an assignment or a loop gives one of its names."""
-        return self.analysis.inference.variables.bound(binding, self.function)
+        """What a parameter holds, or what an assignment or a loop gives one of its names."""
+        return self.analysis.inference.bound(binding, self.function)
 
     def mentions(self, *snippets: str) -> bool:
         """Whether the function's text has one of these."""
@@ -136,28 +113,32 @@ class Facts:
             return self.uses.is_written(end)
         if self.dotted(call.func) or self.uses.operation(call):
             return False
-        layer = torch_words.layer_name(self.value(call.func).cls)
-        return layer not in torch_words.SIZED_LAYERS and "Pool" not in layer
+        layer = vocabulary.layer_name(self.value(call.func).cls)
+        return layer not in vocabulary.SIZED_LAYERS and "Pool" not in layer
 
     def sources(self, name: ast.Name) -> list[tuple["Facts", ast.expr | None]]:
         """What a local name was assigned, or passed by the callers in sight; None if unknown."""
         found: list[tuple[Facts, ast.expr | None]] = []
-        callers = self.analysis.inference.variables.callers
+        callers = self.analysis.inference.callers
         for binding in self.definitions.reaching(name):
-            statement = self.parent(binding)
             if isinstance(binding, ast.arg) and binding in self.function.parameters:
                 given = list(callers.arguments(self.function, binding))
-                found += (
-                    (self.of(s), n) if isinstance(s, Function) else (self, None) for s, n in given
-                )
-                found += [(self, None)] * (not given)
-                found += (
-                    [(self, default)] if (default := self.function.defaults.get(binding)) else []
-                )
+                for user, node in given:
+                    found.append((self.of(user), node) if type(user) is Function else (self, None))
+                if not given:
+                    found.append((self, None))
+                if default := self.function.defaults.get(binding):
+                    found.append((self, default))
             else:
-                is_whole = syntax.only_target(statement) is binding
-                found.append((self, getattr(statement, "value", None) if is_whole else None))
+                found.append((self, self.function.assigned_value(binding)))
         return found or [(self, None)]
+
+    def expanded(self, node: ast.expr) -> ast.expr:
+        """The expression that a local name stands for, while that would still give the same."""
+        value = self.definitions.assigned(node)
+        if value and self.uses.is_pure(value) and self.definitions.unchanged(value, value, node):
+            return self.expanded(value)
+        return node
 
     def text(self, node: ast.expr | ast.stmt) -> str:
         return self.function.module.source.of(node)
@@ -185,11 +166,10 @@ class Facts:
 
     def attribute_reads(self, name: str) -> list[tuple["Facts", ast.Attribute]]:
         """Each `self.name` in the classes whose code can run on this instance."""
-        variables = self.analysis.inference.variables
         return [
             (self.of(function), node)
             for cls in (self.classes.family(self.cls) if self.cls else ())
-            for function, nodes in variables.reads_of(cls, name)
+            for function, nodes in self.analysis.inference.reads_of(cls, name)
             for node in nodes
             if isinstance(node.ctx, ast.Load)
         ]
@@ -197,42 +177,24 @@ class Facts:
     def fresh_name(self, wanted: str) -> str:
         """A name for a new local variable."""
         index = self.function.index
-        name, count = wanted, 1
-        while name in index.bindings or name in index.reads:
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        return syntax.unused_name(wanted, lambda n: n in index.bindings or n in index.reads)
 
     def fresh_global(self, wanted: str) -> str:
         """A name that the file does not have."""
-        name, count = wanted, 1
-        while syntax.has_word(self.function.module.source.text, name):
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        text = self.function.module.source.text
+        return syntax.unused_name(wanted, lambda name: syntax.has_word(text, name))
 
     def fresh_attribute(self, wanted: str) -> str:
         """A name for a new attribute, which no Module has, and no code near the class asks for."""
         assert self.cls
-        texts = [cls.module.source.of(cls.node) for cls in self.classes.family(self.cls)]
-        name, count = wanted, 1
-        while (
-            name in torch_words.MODULE_ATTRIBUTES | torch_words.LAYER_ATTRIBUTES
-            or self.classes.declares(self.cls, name)
-            or self.classes.family_stores(self.cls, name)
-            or any(syntax.has_word(text, f"self.{name}") for text in texts)
-            or self.classes.is_named_outside(self.cls, name)
-        ):
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
+        return syntax.unused_name(wanted, partial(self.classes.is_taken, self.cls))
 
     @cached_property
     def _targets(self) -> set[str]:
         function = self.function
-        hidden = [_DECORATORS.get(name, set()) for name in function.decorators]
-        hidden += [{FX}] * (function.is_at_top and function.name in function.module.fx_leaves)
-        return set(ALL_TARGETS).difference(*hidden)
+        is_leaf = function.is_at_top and function.name in function.module.fx_leaves
+        decorators = function.decorators | {"wrap"} if is_leaf else function.decorators
+        return {name for name, one in TARGETS.items() if decorators.isdisjoint(one.hidden_by)}
 
     def targets_at(self, node: ast.AST) -> set[str]:
         """The targets that see this node, given decorators and tests such as `is_scripting()`."""
@@ -240,23 +202,22 @@ class Facts:
         for outer in self.function.ancestors(node):
             if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
                 taken = inner is outer.body or (isinstance(outer, ast.If) and inner in outer.body)
-                targets &= _modes(outer.test, taken)
+                targets &= _targets_with(outer.test, taken)
             elif isinstance(outer, ast.BoolOp):
                 for earlier in outer.values[: [*map(id, outer.values)].index(id(inner))]:
-                    targets &= _modes(earlier, isinstance(outer.op, ast.And))
+                    targets &= _targets_with(earlier, isinstance(outer.op, ast.And))
             inner = outer
         return targets
 
 
-def _modes(test: ast.expr, outcome: bool) -> set[str]:
+def _targets_with(test: ast.expr, outcome: bool) -> set[str]:
     """The targets under which a test can have this outcome."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return _modes(test.operand, not outcome)
+        return _targets_with(test.operand, not outcome)
     if isinstance(test, ast.BoolOp):
-        parts = [_modes(value, outcome) for value in test.values]
+        parts = [_targets_with(value, outcome) for value in test.values]
         all_needed = isinstance(test.op, ast.And) == outcome
         return set.intersection(*parts) if all_needed else set.union(*parts)
     name = syntax.last_name(test.func) if isinstance(test, ast.Call) else ""
-    if name not in _MODE_TESTS:
-        return set(ALL_TARGETS)
-    return set(_MODE_TESTS[name]) if outcome else set(ALL_TARGETS) - _MODE_TESTS[name]
+    true_under = {target.name for target in TARGETS.values() if name in target.true_tests}
+    return true_under if outcome and true_under else TARGETS.keys() - true_under

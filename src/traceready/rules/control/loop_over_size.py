@@ -1,18 +1,12 @@
 import ast
 
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Traced
 from traceready.editing.edits import Code, Decorate, Fix, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes import arithmetic
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import Cause, Facts, Hit, Traced, rule
+from traceready.rules.shared import arithmetic
 
 
 @rule(
-    "loop-over-size",
-    on=(ast.For, ast.ListComp, ast.GeneratorExp),
-    breaks={FX, EXPORT, ONNX},
-    silent={TRACE},
+    Cause.SIZE_LOOP | Cause.PROXY | Cause.UNRECORDED,
     remedy="work on the whole tensor at once, or export the model for one size",
 )
 def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts) -> Hit | None:
@@ -22,7 +16,7 @@ def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts
     if not traced:
         return None
     message = "a graph makes as many steps as the example needed"
-    return Hit(source, message, _as_one_step(facts), arithmetic.suffering(traced))
+    return Hit(source, message, _as_one_step(facts), arithmetic.causes(traced))
 
 
 def _steps(source: ast.expr, facts: Facts) -> Traced:
@@ -40,10 +34,10 @@ def _as_one_step(facts: Facts) -> Fix | None:
     function = facts.function
     if not function.is_at_top or function.decorators:
         return None
-    if function.name == "forward" or function.node.args.vararg or function.node.args.kwarg:
+    if function.name == "forward" or function.is_variadic:
         return None
     for parameter in function.parameters:
-        if not parameter.annotation and not facts.parameter(parameter).is_tensor:
+        if not parameter.annotation and not facts.bound(parameter).is_tensor:
             return None
     decorators = [Code("torch.fx.wrap"), Code("torch.jit.script_if_tracing")]
     return fix(

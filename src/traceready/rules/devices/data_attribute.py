@@ -1,21 +1,15 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind, Traced
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, SCRIPT, TRACE
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 
 _KEEPS_NO_HOLD = ("new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor")
+_READ = Cause.DATA_ATTRIBUTE | Cause.UNRECORDED
 
 
 @rule(
-    "data-attribute",
-    on=ast.Attribute,
+    Cause.DATA_ATTRIBUTE | Cause.UNRECORDED | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"data"},
-    breaks={FX, SCRIPT, EXPORT, ONNX},
-    silent={TRACE},
     remedy="read through `.detach()`; change a tensor under `torch.no_grad()`, outside `forward`",
 )
 def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -37,20 +31,17 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
         change = fix(Replace(node, node.value), assuming=doubt)
     elif facts.uses.is_ever_written(node):
         message = "a graph does not record a change through `.data`"
-        return Hit(node, message, _out_of_place(node, statement, facts), _READ | {FX})
+        return Hit(node, message, _out_of_place(node, statement, facts), _READ | Cause.PROXY)
     else:
         if not doubt and _may_change_later(node, facts):
             doubt = "no gradient needs the values before they change"
         change = fix(Replace(node, Code("x.detach()", x=node.value)), assuming=doubt)
-    breaks = _READ if value.traced is Traced.INPUT else _READ - {TRACE}
-    return Hit(node, "`.data` takes this tensor out of the graph", change, breaks)
-
-
-_READ = {TRACE, EXPORT, ONNX}
+    causes = _READ if value.traced is Traced.INPUT else Cause.DATA_ATTRIBUTE
+    return Hit(node, "`.data` takes this tensor out of the graph", change, causes)
 
 
 def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
-    """Autograd notices a change in place through `.detach()`, but not through `.data`."""
+    """Whether the tensor may change in place, which autograd notices only after `.detach()`."""
     owner, index = node.value, facts.function.index
     same = [n for n in index.of(type(owner)) if n is not owner and syntax.same(n, owner)]
     later = [n for n in same if syntax.position(n) > syntax.position(node)]
@@ -59,7 +50,7 @@ def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
 
 
 def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:
-    """New values with the old gradient."""
+    """Rewrite `x.data = value` so that `x` has the new values and its old gradient."""
     value = getattr(statement, "value", None)
     if not value or syntax.only_target(statement) is not node or type(node.value) is not ast.Name:
         return None

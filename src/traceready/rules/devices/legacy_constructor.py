@@ -1,13 +1,9 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, Kind, Traced, Value
+from traceready.analysis import vocabulary
 from traceready.editing.edits import (
     ChangeCall,
     Code,
-    Edit,
     Fix,
     Hole,
     Quoted,
@@ -16,16 +12,12 @@ from traceready.editing.edits import (
     fix,
     tuple_of,
 )
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT, TRACE
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, Value, rule, syntax
 
 
 @rule(
-    "legacy-constructor",
-    on=ast.Call,
-    names={*torch_words.LEGACY_TYPES, "new", "type"},
-    breaks={FX, SCRIPT},
-    silent={TRACE},
+    Cause.PROXY | Cause.UNSCRIPTABLE | Cause.UNRECORDED,
+    names={*vocabulary.LEGACY_TYPES, "new", "type"},
     remedy="use `torch.empty(size, dtype=...)` for sizes, and `torch.tensor(data, dtype=...)`",
 )
 def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
@@ -33,27 +25,24 @@ def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
     if syntax.method_call(call, "type"):
         return _cast(call, facts)
     owner, options = syntax.method_call(call, "new"), _options(call.func, facts)
-    if owner:
-        value = facts.value(owner)
-        if not value.is_tensor and not (value.kind is Kind.UNKNOWN and value.traced):
-            return None
-    elif options is None:
+    if not (facts.value(owner).may_be_tensor if owner else options is not None):
         return None
     sized = any(facts.value(given).traced is Traced.INPUT for given in call.args)
     message = f"`{facts.text(call.func)}` " + ("freezes its sizes" if sized else "is not captured")
     change = None if call.keywords else _modern(call, owner, options or {}, facts)
-    if owner:
-        return Hit(call, message, change, {SCRIPT, TRACE} if sized else {SCRIPT})
     is_data = bool(change) and _is_data(facts.value(call.args[0])) if call.args else False
-    return Hit(call, message, change, None if sized else {FX, SCRIPT} if is_data else {SCRIPT})
+    causes = Cause.UNSCRIPTABLE | Cause.UNRECORDED if sized else Cause.UNSCRIPTABLE
+    if not owner and (sized or is_data):
+        causes |= Cause.PROXY
+    return Hit(call, message, change, causes)
 
 
 def _options(node: ast.expr, facts: Facts) -> dict[str, Hole] | None:
     """The keywords that say what a legacy type says; None if this is not one."""
     library, _, name = facts.dotted(node).rpartition(".")
-    if library not in ("torch", "torch.cuda") or name not in torch_words.LEGACY_TYPES:
+    if library not in ("torch", "torch.cuda") or name not in vocabulary.LEGACY_TYPES:
         return None
-    dtype = torch_words.LEGACY_TYPES[name]
+    dtype = vocabulary.LEGACY_TYPES[name]
     options: dict[str, Hole] = {"dtype": Code(f"torch.{dtype}")} if dtype else {}
     return options | ({"device": Quoted("cuda")} if library == "torch.cuda" else {})
 
@@ -66,7 +55,9 @@ def _cast(call: ast.Call, facts: Facts) -> Hit | None:
     assert tensor
     new = Code("x.to(a, b)", x=tensor, a=options.get("device", Quoted("cpu")), b=options["dtype"])
     change = None if "device" in options else fix(Replace(call, new))
-    return Hit(call, f"a graph cannot name `{facts.text(kind)}`", change, {FX, SCRIPT})
+    return Hit(
+        call, f"a graph cannot name `{facts.text(kind)}`", change, Cause.PROXY | Cause.UNSCRIPTABLE
+    )
 
 
 def _is_data(value: Value) -> bool:
@@ -83,11 +74,9 @@ def _modern(
     empty = Code("x.new_empty", x=owner) if owner else Code("torch.empty")
     only = syntax.only_argument(call)
     if only is None:
-        starred = (
-            call.args[0].value if call.args and isinstance(call.args[0], ast.Starred) else None
-        )
-        if starred and len(call.args) == 1 and facts.value(starred).kind is Kind.SHAPE:
-            return fix(Replace(call, call_of(empty, [starred], options)))
+        match call.args:
+            case [ast.Starred(shape)] if facts.value(shape).kind is Kind.SHAPE:
+                return fix(Replace(call, call_of(empty, [shape], options)))
         if syntax.unpacks(call):
             return None
         return fix(Replace(call, call_of(empty, [tuple_of(call.args or [0])], options)))
@@ -104,7 +93,7 @@ def _modern(
     return None if floats is None else fix(Replace(call.func, Code("torch.tensor")), *floats)
 
 
-def _as_floats(data: ast.expr, facts: Facts) -> list[Edit] | None:
+def _as_floats(data: ast.expr, facts: Facts) -> list[Replace] | None:
     if isinstance(data, syntax.Display):
         parts = [_as_floats(element, facts) for element in data.elts]
         return None if None in parts else [edit for part in parts for edit in part or ()]

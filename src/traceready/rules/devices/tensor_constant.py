@@ -1,14 +1,10 @@
 import ast
 import struct
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
 from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
-from traceready.rules.devices.buffers import MAX_HALF
-from traceready.rules.devices.hoisting import hoisted
-from traceready.rules.registry import Hit, rule
-from traceready.targets import EXPORT, FX, ONNX, TRACE
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.buffers import MAX_HALF
+from traceready.rules.shared.hoisting import hoisted
 
 _MAX_STACKED = 9
 _FROM_DATA = ("torch.tensor", "torch.as_tensor", "torch.from_numpy")
@@ -16,13 +12,10 @@ _MESSAGE = "this tensor is captured as a constant without a name"
 
 
 @rule(
-    "tensor-constant",
-    on=ast.Call,
+    Cause.STAYS_ON_CPU,
     names={"tensor", "as_tensor", "new_tensor", "from_numpy"},
-    breaks={FX, TRACE, EXPORT, ONNX},
     remedy="build it once, as a non-persistent buffer of the module",
     always=True,
-    on_move=True,
 )
 def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     """A tensor that `forward` builds from Python data is captured as a constant without a name."""
@@ -32,10 +25,8 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     data = call.args[0]
     value = facts.value(data)
     if value.kind is Kind.NUMPY and not value.traced and not owner:
-        listed = (
-            data.args if isinstance(data, ast.Call) and facts.calls(data, "numpy.array") else []
-        )
-        is_literal = bool(listed) and _is_literal(listed[0], facts)
+        listed = getattr(data, "args", []) if facts.calls(data, "numpy.array") else []
+        is_literal = bool(listed) and _is_literal(listed[0])
         can_move = (is_literal or _is_settled(data, facts)) and len(call.args) == 1
         return Hit(call, _MESSAGE, hoisted(call, facts, literal=False) if can_move else None)
     if value.traced or value.kind not in (*NUMBERS, *SEQUENCES, Kind.BOOL):
@@ -46,13 +37,13 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
     if len(call.args) == 1 and {*syntax.keywords(call)} <= {"dtype", "device"}:
         fixes.append(_scalar(call, facts) if not owner else None)
         if not owner and value.kind not in NUMBERS and _is_settled(data, facts):
-            fixes.append(hoisted(call, facts, literal=_is_literal(data, facts)))
+            fixes.append(hoisted(call, facts, literal=_is_literal(data)))
         fixes.append(_constructed(call, owner, facts))
     best = min(filter(None, fixes), key=lambda one: bool(one.assumption), default=None)
     return Hit(call, _MESSAGE, best)
 
 
-def _is_literal(data: ast.expr, facts: Facts) -> bool:
+def _is_literal(data: ast.expr) -> bool:
     return not any(isinstance(part, ast.Name | ast.Call) for part in ast.walk(data))
 
 

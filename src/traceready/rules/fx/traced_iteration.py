@@ -1,20 +1,14 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Fix, Insert, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.rules.sizes.size_list import copied_shape
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.shapes import copied_shape
 
 _LOOPS = ast.For | ast.ListComp | ast.GeneratorExp | ast.Call
 
 
 @rule(
-    "traced-iteration",
-    on=(ast.For, ast.ListComp, ast.GeneratorExp, ast.Call),
-    breaks={FX, SCRIPT},
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="unpack the parts into names first, as in `q, k, v = x.chunk(3)`",
 )
 def traced_iteration(loop: _LOOPS, facts: Facts) -> Hit | None:
@@ -26,15 +20,17 @@ def traced_iteration(loop: _LOOPS, facts: Facts) -> Hit | None:
     else:
         parts = loop.iter if isinstance(loop, ast.For) else loop.generators[0].iter
     if isinstance(loop, ast.Call) and isinstance(parts, syntax.Display):
-        return Hit(loop, "TorchScript has no `map`", _unpacked(loop, parts, facts), {SCRIPT})
+        return Hit(
+            loop, "TorchScript has no `map`", _unpacked(loop, parts, facts), Cause.UNSCRIPTABLE
+        )
     value = facts.value(parts)
     if value.kind not in (Kind.TUPLE, Kind.SHAPE) or not value.is_proxy:
         return None
     if value.kind is Kind.SHAPE and isinstance(loop, ast.expr) and copied_shape(loop, facts):
         return None
     change = _unpacked(loop, parts, facts) or _counted(loop, parts, facts)
-    breaks = None if isinstance(loop, ast.Call) else {FX}
-    return Hit(parts, "FX cannot loop over a traced tuple", change, breaks)
+    causes = None if isinstance(loop, ast.Call) else Cause.PROXY
+    return Hit(parts, "FX cannot loop over a traced tuple", change, causes)
 
 
 def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
@@ -46,10 +42,8 @@ def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
     if not all(isinstance(name, ast.Name) for name in names.elts):
         return None
     match loop:
-        case ast.ListComp(element, [clause]) | ast.GeneratorExp(element, [clause]) if (
-            not clause.ifs
-        ):
-            each = Code("[a for b in [names]]", a=element, b=clause.target, names=names.elts)
+        case ast.ListComp(element, [one]) | ast.GeneratorExp(element, [one]) if not one.ifs:
+            each = Code("[a for b in [names]]", a=element, b=one.target, names=names.elts)
         case ast.Call(args=[ast.Lambda(ast.arguments(args=[only], defaults=[]), element), _]):
             each = Code("[a for b in [names]]", a=element, b=only.arg, names=names.elts)
         case ast.Call(args=[ast.Name() | ast.Attribute() as element, _]):
@@ -74,11 +68,8 @@ def _counted(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
     if not isinstance(chunk, ast.Call) or facts.uses.operation(chunk) != "chunk":
         return None
     count = syntax.argument(chunk, int(bool(facts.dotted(chunk.func))), "chunks")
-    if (
-        not count
-        or facts.value(count).traced
-        or not facts.definitions.unchanged(count, chunk, parts)
-    ):
+    is_fixed = count and not facts.value(count).traced
+    if not count or not is_fixed or not facts.definitions.unchanged(count, chunk, parts):
         return None
     name, index = syntax.last_name(parts) or facts.fresh_name("parts"), facts.fresh_name("index")
     listed = Replace(parts, Code("[name[i] for i in range(n)]", name=name, i=index, n=count))

@@ -1,21 +1,12 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Class
-from traceready.analysis.values import Kind
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
-@rule(
-    "module-truthiness",
-    on=ast.Attribute,
-    breaks={SCRIPT},
-    remedy="test `self.layer is not None`",
-)
+@rule(Cause.UNSCRIPTABLE, remedy="test `self.layer is not None`")
 def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     """TorchScript cannot take a layer, or None, as a condition."""
     test: ast.expr = node
@@ -27,10 +18,7 @@ def module_truthiness(node: ast.Attribute, facts: Facts) -> Hit | None:
     if not facts.stores(node):
         return None
     value = facts.value(node)
-    is_called = any(
-        isinstance(call := owner.parent(read), ast.Call) and call.func is read
-        for owner, read in facts.attribute_reads(node.attr)
-    )
+    is_called = any(f.function.call_of(read) for f, read in facts.attribute_reads(node.attr))
     if value.kind not in (Kind.MODULE, Kind.NONE, Kind.UNKNOWN) or not is_called:
         return None
     new = Code("layer is not None" if test is node else "layer is None", layer=node)
@@ -57,6 +45,6 @@ def _is_true_or_none(node: ast.expr | None, facts: Facts, depth: int = 0) -> boo
     if isinstance(cls, Class):
         sized = facts.classes.method(cls, "__len__") or facts.classes.method(cls, "__bool__")
         return not sized and facts.classes.foreign_bases(cls) == ["torch.nn.Module"]
-    if torch_words.layer_name(cls) in torch_words.CONTAINERS:
+    if vocabulary.layer_name(cls) in vocabulary.CONTAINERS:
         return len(node.args) > 1 and not syntax.unpacks(node)
     return cls is not None

@@ -1,18 +1,13 @@
 import ast
 
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import Kind
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules.fx.layers import FUNCTIONALS
-from traceready.rules.registry import Hit, rule
-from traceready.targets import FX, SCRIPT
+from traceready.rules import Cause, Facts, Hit, Kind, rule
+from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    "plain-module-list",
-    on=ast.Attribute,
-    breaks={FX, SCRIPT},
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     remedy="keep the layers in an `nn.ModuleList`, and rename the keys of old checkpoints",
 )
 def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -34,7 +29,7 @@ def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
     is_registered = "" in stores or wraps or any(isinstance(e, ast.Attribute) for e in listed)
     message = f"`self.{node.attr}` is a Python list of layers, which is no part of the model"
     change = _unrolled(node, facts) or _wrapped(node, facts) or _children(node, facts)
-    return Hit(node, message, change, {SCRIPT} if is_registered else None)
+    return Hit(node, message, change, Cause.UNSCRIPTABLE if is_registered else None)
 
 
 def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | None:
@@ -44,9 +39,8 @@ def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | No
         return None
     for owner, read in facts.attribute_reads(node.attr):
         use = owner.parent(read)
-        if isinstance(use, ast.Attribute) or isinstance(
-            getattr(use, "ctx", 0), ast.Store | ast.Del
-        ):
+        is_stored = isinstance(getattr(use, "ctx", 0), ast.Store | ast.Del)
+        if is_stored or isinstance(use, ast.Attribute):
             return None
     return facts.of(stores[0].function), stores[0].value
 
@@ -56,16 +50,12 @@ def _unrolled(node: ast.Attribute, facts: Facts) -> Fix | None:
     loop, made = facts.parent(node), _only_list(node, facts)
     if not isinstance(loop, ast.For) or loop.orelse or not made:
         return None
-    names = [
-        made[0].function.own_attribute(part) or "" for part in getattr(made[1], "elts", [None])
-    ]
+    names = [made[0].function.own_attribute(e) or "" for e in getattr(made[1], "elts", [None])]
     match loop.target, loop.body:
         case ast.Name(id=step), [
             ast.Assign([target], ast.Call(ast.Name(id=called), given, []))
         ] if step == called and all(names) and len(facts.function.index.reads[step]) == 1:
-            calls = [
-                call_of(Code("self.NAME", self=node.value, NAME=name), given) for name in names
-            ]
+            calls = [call_of(Code("self.NAME", self=node.value, NAME=n), given) for n in names]
             steps = [Code("target = call", target=target, call=call) for call in calls]
             return fix(
                 Replace(loop, steps), assuming="neither the list nor a layer is replaced later"
@@ -80,7 +70,7 @@ def _wrapped(node: ast.Attribute, facts: Facts) -> Fix | None:
         return None
     owner, value = made
     parts = [value.elt] if isinstance(value, ast.ListComp) else getattr(value, "elts", [])
-    layers = [torch_words.layer_name(owner.dotted(getattr(part, "func", part))) for part in parts]
+    layers = [vocabulary.layer_name(owner.dotted(getattr(part, "func", part))) for part in parts]
     if not layers or not all(name in FUNCTIONALS and not name.endswith("Loss") for name in layers):
         return None
     if any(name.startswith("Dropout") for name in layers):

@@ -1,12 +1,9 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis import vocabulary as torch_words
-from traceready.analysis.facts import Facts
+from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Class, Function
 from traceready.editing.edits import Code, Fix, Insert, Rename, Replace, call_of, fix
-from traceready.rules.registry import Hit, rule
-from traceready.targets import SCRIPT
+from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 _CONVOLUTION = "self._conv_forward(x, self.weight, self.bias)"
 _FORWARDS = {
@@ -20,10 +17,8 @@ _FORWARDS = {
 
 
 @rule(
-    "super-forward",
-    on=ast.Call,
+    Cause.UNSCRIPTABLE,
     names={"forward"},
-    breaks={SCRIPT},
     remedy="move the base class's work into a method of another name, and call that",
 )
 def super_forward(call: ast.Call, facts: Facts) -> Hit | None:
@@ -34,9 +29,8 @@ def super_forward(call: ast.Call, facts: Facts) -> Hit | None:
     relatives = [cls, *facts.classes.subclasses(cls)]
     is_linear = all(len(relative.node.bases) == 1 for relative in relatives)
     is_own = not owner.args or syntax.is_name(owner.args[0], cls.name)
-    change = (
-        _direct(call, cls, facts) if is_linear and is_own and not syntax.unpacks(call) else None
-    )
+    is_plain = is_linear and is_own and not syntax.unpacks(call)
+    change = _direct(call, cls, facts) if is_plain else None
     return Hit(call, "TorchScript cannot compile `super()`", change)
 
 
@@ -51,7 +45,7 @@ def _direct(call: ast.Call, cls: Class, facts: Facts) -> Fix | None:
         return None
     if inherited := facts.classes.method(cls, "forward", inherited=True):
         return _split(call, inherited, facts) if inherited.module is cls.module else None
-    template = _FORWARDS.get(torch_words.layer_name(facts.classes.lineage(cls)[-1]))
+    template = _FORWARDS.get(vocabulary.layer_name(facts.classes.lineage(cls)[-1]))
     given = syntax.only_argument(call)
     if not template or not given:
         return None
@@ -67,13 +61,7 @@ def _split(call: ast.Call, forward: Function, facts: Facts) -> Fix | None:
     if name in forward.cls.methods:
         return fix(redirected) if f".{name}(" in facts.text(forward.node) else None
     given = forward.node.args
-    if (
-        forward.decorators
-        or given.vararg
-        or given.kwarg
-        or given.kwonlyargs
-        or not forward.self_name
-    ):
+    if forward.decorators or forward.is_variadic or given.kwonlyargs or not forward.self_name:
         return None
     if facts.classes.declares(forward.cls, name) or facts.of(forward).mentions("# type: ("):
         return None

@@ -1,22 +1,17 @@
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
+from traceready.analysis.uses import through
 from traceready.editing.edits import ChangeCall, Code, Fix, Replace, fix
-from traceready.rules.registry import Hit, Where, rule
-from traceready.rules.sizes.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
-from traceready.targets import FX, SCRIPT
+from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, Where, rule, syntax
+from traceready.rules.shared.numpy_scalars import ALIKE, only_scales_tensors, root_doubt, zero_doubt
 
 _IN_MATH = {"sqrt", "log", "log2", "log10", "exp", "cos", "sin"}
 _SCALARS = _IN_MATH | {"prod", "product", "sum", "power", "ceil", "floor", "round", "abs"}
 
 
 @rule(
-    "numpy-number",
-    on=ast.Call,
+    Cause.PROXY | Cause.UNSCRIPTABLE,
     names=_SCALARS,
-    breaks={FX, SCRIPT},
     remedy="make it a Python number with `.item()`, or compute it with `math`",
     where=Where.FORWARD | Where.CONSTRUCTOR,
 )
@@ -33,7 +28,7 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
     is_cast = facts.cast_of(parent, "builtins.int", "builtins.float")
     if name in ("floor", "ceil") and facts.cast_of(parent, "builtins.int"):
         change = fix(ChangeCall(call, Code(f"math.{name}")))
-        return Hit(call, "TorchScript cannot call numpy", change, {SCRIPT})
+        return Hit(call, "TorchScript cannot call numpy", change, Cause.UNSCRIPTABLE)
     if syntax.last_name(parent or call) == "item" or (is_cast and name not in _IN_MATH):
         return None
     names = (part for part in ast.walk(call.args[0]) if isinstance(part, ast.Name | ast.Attribute))
@@ -43,11 +38,16 @@ def numpy_number(call: ast.Call, facts: Facts) -> Hit | None:
         doubt = root_doubt(call, facts) if alike else ALIKE
         change = fix(ChangeCall(call, Code("math.sqrt")), assuming=doubt)
         return Hit(
-            call, "a graph cannot hold this numpy scalar", change, {SCRIPT} if is_cast else None
+            call,
+            "a graph cannot hold this numpy scalar",
+            change,
+            Cause.UNSCRIPTABLE if is_cast else None,
         )
     if is_cast or not (alike or facts.uses.must_be_int(call)):
         return None
-    return Hit(call, "FX cannot hold this numpy scalar", _item(call, zero_doubt(call, facts)), {FX})
+    return Hit(
+        call, "FX cannot hold this numpy scalar", _item(call, zero_doubt(call, facts)), Cause.PROXY
+    )
 
 
 def _is_scalar(call: ast.Call, name: str, facts: Facts) -> bool:
@@ -68,27 +68,21 @@ def _is_setting(node: ast.expr, facts: Facts) -> bool:
 
 def _kept(call: ast.Call, facts: Facts) -> Hit | None:
     """A scalar that the constructor keeps as an attribute, for `forward` to compute with."""
-
-    def carrier(_node: ast.AST, parent: ast.AST) -> ast.AST | None:
-        return parent if isinstance(parent, ast.BinOp | ast.UnaryOp) else None
-
-    for end in facts.uses.ends(call, carrier):
+    for end in facts.uses.ends(call, through(ast.BinOp, ast.UnaryOp)):
         name = facts.function.own_attribute(syntax.only_target(facts.parent(end)))
         reads = facts.attribute_reads(name) if name else []
         used = [(f, read) for f, read in reads if f.analysis.runs_in_forward(f.function)]
         if used and isinstance(end, ast.expr):
             is_int = any(f.uses.must_be_int(read) for f, read in used)
             alike = all(only_scales_tensors(read, f) for f, read in used)
-            alike = alike and not any(
-                isinstance(f.parent(read), ast.Attribute) for f, read in reads
-            )
+            alike &= not any(isinstance(f.parent(read), ast.Attribute) for f, read in reads)
             sure = is_int or all(facts.value(given).kind in NUMBERS for given in call.args)
             if not sure and not alike:
                 return None
             zeros = (zero_doubt(read, f) for f, read in reads)
             doubt = next(filter(None, zeros), None) if sure and alike else ALIKE
             message = f"`self.{name}` is a numpy scalar, which a graph cannot hold"
-            return Hit(end, message, _item(end, doubt), None if is_int else {FX})
+            return Hit(end, message, _item(end, doubt), None if is_int else Cause.PROXY)
     return None
 
 

@@ -2,17 +2,16 @@
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Class
 from traceready.editing.edits import Code, Edit, Fix, Insert, Quoted, Replace, call_of, fix
-from traceready.rules.devices import buffers
+from traceready.rules import Facts, syntax
+from traceready.rules.shared import buffers
 
 _ROLES = {ast.Add: "offset", ast.Sub: "offset", ast.Mult: "scale", ast.Div: "divisor"}
 
 
 def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
-    """`literal` data can be built at once; other data only when the constructor has finished."""
+    """Register a buffer: at the constructor's start for `literal` data, or else at its end."""
     cls, self_name, options = facts.cls, facts.function.self_name, syntax.keywords(call)
     if not cls or not self_name or not facts.classes.may_be_module(cls):
         return None

@@ -9,7 +9,7 @@ from traceready.engine.selection import Selection, rules_named
 from traceready.errors import TracereadyError
 from traceready.findings import Finding, Rewrite
 from traceready.source import MAX_BYTES, SourceError, decode
-from traceready.targets import ALL_TARGETS, DEFAULT_TARGETS, parse_targets
+from traceready.targets import DEFAULT_TARGETS, TARGETS, parse_targets
 
 
 def rewrite(
@@ -21,9 +21,17 @@ def rewrite(
     ignore: str | Iterable[str] = (),
     path: str | os.PathLike[str] | None = None,
 ) -> Rewrite:
-    """Fix source code without running it.
+    """Fix source code without running it. No settings are read, and no file is written.
 
-    `path` says where the code lies, so that the files around it can be read. None is written.
+    Args:
+        source: The text of a Python file.
+        targets: The targets to fix for, as a collection or with commas. "all" may be among them.
+        unsafe_fixes: Also apply the fixes that rest on an assumption.
+        select: The rules or topics that may run; None for all.
+        ignore: The rules or topics that do not run.
+        path: Where the code lies, so that the files around it can be read.
+
+    Returns the new code with what was found, fixed and left. Bad input raises `TracereadyError`.
     """
     if not isinstance(source, str):
         raise TracereadyError(f"rewrite takes source code as a str, not {type(source).__name__}")
@@ -40,11 +48,11 @@ def rewrite(
 
 
 def findings_in(path: str | os.PathLike[str]) -> list[Finding]:
-    """A file's findings for all targets; none if it cannot be read or parsed."""
+    """A file's findings for every target; none if it cannot be read or parsed."""
     try:
         home = Path(path).resolve()
         text = decode(home.read_bytes())[0]
-        return check_text(text, Selection(ALL_TARGETS), path=home, label=os.fspath(path))
+        return check_text(text, Selection(tuple(TARGETS)), path=home, label=os.fspath(path))
     except (OSError, ValueError, SourceError):
         return []
 

@@ -6,10 +6,8 @@ none of an int's methods.
 
 import ast
 
-from traceready.analysis import syntax
-from traceready.analysis.facts import Facts
 from traceready.analysis.scopes import Function
-from traceready.analysis.values import NUMBERS, SEQUENCES, Kind
+from traceready.rules import NUMBERS, SEQUENCES, Facts, Kind, syntax
 
 _MAX_DEPTH = 2
 _FUNCTIONS = {f"builtins.{name}" for name in ("isinstance", "str", "divmod", "type")}
@@ -36,7 +34,7 @@ def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
 
 
 def _is_negative_power(operation: ast.BinOp, facts: Facts) -> bool:
-    """Of two ints, Python makes a float, and torch an int or an error."""
+    """Whether an int exponent may be negative: Python gives a float, torch an int or an error."""
     exponent = facts.value(operation.right)
     return isinstance(operation.op, ast.Pow) and exponent.kind is Kind.INT and not exponent.natural
 
@@ -78,7 +76,7 @@ def _here(end: ast.AST, facts: Facts) -> str | None:
 def _elsewhere(end: ast.AST, facts: Facts) -> list[tuple[ast.AST, Facts]]:
     """Where the number turns up in another function."""
     if isinstance(facts.parent(end), ast.Return) and facts.function.name != "forward":
-        sites = facts.analysis.inference.variables.callers.sites(facts.function)
+        sites = facts.analysis.inference.callers.sites(facts.function)
         return [(call, facts.of(scope)) for scope, call in sites if isinstance(scope, Function)]
     call = facts.uses.consumer(end)
     if call and (passed := facts.passed_as(end, call)) and not passed[0].function.is_helper:
