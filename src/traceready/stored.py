@@ -1,4 +1,7 @@
-"""The names that users' pickles and programs refer to. Each must stay importable for ever."""
+"""The names that users' pickles and programs refer to. Each must stay importable for ever.
+
+So must those in saved graphs: `helpers.functions`, and `Lifted` and `Stateless` in `passes.lifting`.
+"""
 
 import sys
 from importlib import import_module
@@ -59,6 +62,7 @@ def restore(version: int, part: str, *data: Any) -> Any:
 class Record:
     """Stands in for an old class in a pickle, and keeps its arguments and its attributes."""
 
+    __slots__ = ("__dict__", "fields")
     fields: tuple[Any, ...]
 
     def __new__(cls, *fields: Any) -> "Record":

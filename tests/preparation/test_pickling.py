@@ -157,3 +157,14 @@ def test_a_lifted_graph_that_calls_a_helper_loads():
     assert "_size_min" in lifted.graph.code
     pure, state = pickle.loads(pickle.dumps(lifted))
     torch.testing.assert_close(pure(*state.values(), X), model(X))
+
+
+def test_a_graph_with_a_guard_on_an_omitted_argument_loads(model):
+    graph = fx.symbolic_trace(prepare(model, (X,), check=()))
+    assert "`ids` is None" in graph.code
+    pure, state = pickle.loads(pickle.dumps(lift_state(graph)))
+    for loaded in (pickle.loads(pickle.dumps(graph)), pure):
+        torch.testing.assert_close(loaded(OTHER), model(OTHER))
+        with pytest.raises(AssertionError, match="`ids` is None"):
+            loaded(OTHER, OTHER)
+    assert state == {}

@@ -82,14 +82,14 @@ def test_an_fx_graph_that_calls_a_helper(opened, original):
     graph = opened("fx_graph")
     for twin in (graph, pickle.loads(pickle.dumps(graph))):
         for x in (X, OTHER):
-            torch.testing.assert_close(twin(x), original(x))
+            torch.testing.assert_close(twin(x), original.gru(original.block(x)))
 
 
 def test_a_lifted_graph_that_calls_a_helper_and_a_layer(opened, original):
     lifted = opened("lifted_graph")
     for pure, state in (lifted, pickle.loads(pickle.dumps(lifted))):
         for x in (X, OTHER):
-            torch.testing.assert_close(pure(*state.values(), x), original(x))
+            torch.testing.assert_close(pure(*state.values(), x), original.gru(original.block(x)))
 
 
 EXPORTED = {

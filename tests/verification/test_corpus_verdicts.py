@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from traceready.workflows.sources import Source
 
 from traceready import verify
+from traceready.workflows.sources import Source
 
 CASES = Path(__file__).parent.parent / "corpus" / "cases"
 

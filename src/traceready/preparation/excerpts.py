@@ -34,7 +34,7 @@ def _excerpt(module: Module, other: Module, twinned: Container[str]) -> str:
         for statement in block:
             is_kept = any(syntax.contains(statement, node) for node in kept)
             if not is_kept and (owner, ast.dump(statement)) in shared:
-                yield from _stub(statement, source, is_member=bool(owner))
+                yield _stub(statement, source, is_member=bool(owner))
             elif not isinstance(found := module.definitions.get(statement), Function):
                 for inner in syntax.blocks(statement):
                     yield from cuts(inner, found.key if found else owner)
@@ -42,7 +42,7 @@ def _excerpt(module: Module, other: Module, twinned: Container[str]) -> str:
     return _without_comments(source.spliced(cuts(module.tree.body, ""))[0])
 
 
-def _stub(statement: ast.stmt, source: Text, is_member: bool) -> Iterator[Splice]:
+def _stub(statement: ast.stmt, source: Text, is_member: bool) -> Splice:
     """What stands in for a statement. A method keeps its name, by which its class is found."""
     start, end = source.span(statement)
     if (first := syntax.first_line(statement)) < statement.lineno:
@@ -50,8 +50,9 @@ def _stub(statement: ast.stmt, source: Text, is_member: bool) -> Iterator[Splice
     stub = '""' if syntax.is_docstring(statement) else "..."
     if is_member and isinstance(statement, syntax.Def):
         stub = f"def {statement.name}(): ..."
-    if not source.text[end:].lstrip(" \t").startswith(";"):
-        yield Splice(start, end, stub + "\n" * source.text.count("\n", start, end))
+    stub += "\n" * source.text.count("\n", start, end)
+    is_followed = source.text[end:].lstrip(" \t").startswith(";")
+    return Splice(start, end, f"({stub})" if is_followed else stub)
 
 
 def _without_comments(text: str) -> str:

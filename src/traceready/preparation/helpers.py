@@ -3,20 +3,14 @@
 `fx.wrap` works by exchanging a global name, which a function in a closure cell does not have.
 """
 
-import ast
 import functools
-import math
-import typing
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import fx
 
-from traceready.helpers import HELPERS, helper_name
-from traceready.preparation.files import publish
-
-_WRAP = "@torch.fx.wrap\n"
+from traceready.helpers import HELPERS, functions, helper_name
+from traceready.runtime.private import is_fx_wrapped
 
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,24 +42,16 @@ def proxies_in(value: Any) -> list[fx.Proxy]:
 
 
 @functools.cache
-def _definitions() -> dict[str, Any]:
-    text = "\n".join(HELPERS.values()).replace(_WRAP, "")
-    namespace = {**vars(typing), "__name__": __name__, "math": math, "torch": torch}
-    namespace["F"] = torch.nn.functional
-    exec(compile(ast.parse(text), publish(text, "helpers"), "exec"), namespace)
-    return namespace
-
-
-@functools.cache
 def helper(name: str) -> Callable[..., Any]:
     """The helper of this name, which may carry the number that a file gave it."""
-    name = helper_name(name)
-    function: Callable[..., Any] = _definitions()[name]
-    return leaf(function) if _WRAP in HELPERS[name] else function
+    function: Callable[..., Any] = getattr(functions, helper_name(name))
+    return leaf(function) if is_fx_wrapped(vars(functions), function.__name__) else function
 
 
 def __getattr__(name: str) -> Any:
-    """Lets a pickled FX graph import the helpers that it calls."""
-    if name not in HELPERS:
+    """Lets a graph in the first stored format import the helpers that it calls, as leaves."""
+    if name not in HELPERS or not is_fx_wrapped(vars(functions), name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return helper(name)
+    found = helper(name)
+    found.__module__ = "traceready.live.helpers"  # Where saving the graph again will look for it.
+    return found

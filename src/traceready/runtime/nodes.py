@@ -60,4 +60,6 @@ def add_guard(value: fx.Proxy, seen: Any, claim: str, place: Location | None = N
     """Make the graph raise unless `value` equals `seen`."""
     record, test = value.tracer.create_proxy, operator.is_ if seen is None else operator.eq
     same = record("call_function", test, (value, seen), {})
+    # Loading a saved graph traces it again, and `is` would then be applied to the Proxy.
+    same.node.meta["is_wrapped"] = seen is None
     record("call_function", torch._assert, (same, guard_message(claim, place)), {})
