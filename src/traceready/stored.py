@@ -1,6 +1,6 @@
 """The names that users' pickles and programs refer to. Each must stay importable for ever.
 
-So must those in saved graphs: `helpers.functions`, and `Lifted` and `Stateless` in `passes.lifting`.
+So must those in saved graphs: `helpers.functions`, and `passes.lifting.Lifted` and `Stateless`.
 """
 
 import sys

@@ -40,8 +40,8 @@ def frozen_in(program: ExportedProgram, call: Call) -> Iterator[tuple[str, Locat
     """The user's lines at which export assumed something of a size that `call` contradicts."""
     inputs, leaves = program.graph.find_nodes(op="placeholder"), list(call.leaves.values())
     fakes = [node.meta.get("val") for node in inputs[len(inputs) - len(leaves) :]]
-    for frame, assumed, needed in broken_guards(fakes, leaves):
-        if is_user_file(getattr(frame, "filename", "<string>")):
+    for place, assumed, needed in broken_guards(fakes, leaves):
+        if is_user_file(getattr(frame := place.framework_loc, "filename", "<string>")):
             text = f"a value is frozen at {assumed}; this input needs {needed}"
             if assumed is None:
                 text = "the outcome of a test is frozen; this input needs the other"

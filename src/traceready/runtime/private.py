@@ -141,7 +141,7 @@ def ones_not_special() -> AbstractContextManager[None]:
 def broken_guards(fakes: Sequence[Any], real: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     """Each assumption of a tracer that the `real` inputs break, given the `fakes` that it ran on.
 
-    Yields the frame that made the assumption. For an equality, the value that was assumed and the
+    Yields the `SLoc` of the assumption. For an equality, the value that was assumed and the
     one that is needed follow; for another test, two Nones.
     """
     pairs = [pair for pair in zip(fakes, real, strict=True) if torch.is_tensor(pair[0])]
@@ -157,4 +157,4 @@ def broken_guards(fakes: Sequence[Any], real: Sequence[Any]) -> Iterator[tuple[A
         if not (outcome := test.subs(values)).free_symbols and not outcome:
             is_value = test.is_Equality and test.rhs.is_number
             sides = (test.rhs, test.lhs.subs(values)) if is_value else (None, None)
-            yield guard.sloc.framework_loc, *sides
+            yield guard.sloc, *sides
