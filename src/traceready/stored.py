@@ -15,6 +15,8 @@ VERSION = 2
 """The format of a prepared model's pickle. The first had no number."""
 
 _RECORD = "stored:Record"
+_PICKLED = ("example", "files", "patches", "revision", "static")
+_PICKLED_STATIC = ("context", "entry", "guards", "rehearsals", "symbolic")
 
 OLD_NAMES = {
     "api": {"*": "workflows.capturing"},
@@ -25,29 +27,17 @@ OLD_NAMES = {
     "graph": {"capture": "runtime:capture_graph", "*": "runtime"},
     "graph.call": {"*": "runtime.call"},
     "live": {
-        "Run": "preparation.observing:Run",
-        "observe": "preparation.observing:observe",
+        "Run": "preparation.observing",
+        "observe": "preparation.observing",
         "*": "preparation",
     },
-    "live.example": {"Example": _RECORD},
-    "live.files": {"SourceFile": _RECORD},
-    # The first format's lifted graphs trace into a helper when they load, unless it is a leaf.
     "live.helpers": {"*": "preparation.helpers"},
-    "live.patches": {"Patches": _RECORD},
     "live.report": {"Approval": _RECORD, "*": "preparation.report"},
-    "live.revision": {"Revision": _RECORD},
-    "live.shadows": {
-        "_blank": "preparation.pickling:first_format",
-        **dict.fromkeys(("Origin", "Shadows", "_Shared"), _RECORD),
-    },
-    "live.static": {},
-    "live.static.context": {"Context": _RECORD},
-    "live.static.entry": {"Entry": _RECORD},
-    "live.static.guards": {"Leeway": _RECORD},
-    "live.static.rehearsals": {"Rehearsal": _RECORD},
-    "live.static.symbolic": {"Style": _RECORD},
+    "live.shadows": {"_blank": "preparation.pickling:first_format", "*": _RECORD},
+    **{f"live.{name}": {"*": _RECORD} for name in _PICKLED},
+    **{f"live.static.{name}": {"*": _RECORD} for name in _PICKLED_STATIC},
 }
-"""For each module that is gone, where its names are now: `module:name`, or for "*" a module."""
+"""For each module that is gone, where its names are now, as `module` or `module:name`."""
 
 
 def restore(version: int, part: str, *data: Any) -> Any:

@@ -1,7 +1,7 @@
 """`torch.export.export`, not strict. It keeps guards of its own, so it needs little help."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -14,6 +14,7 @@ from torch.export.passes import move_to_device_pass
 from traceready.passes import NameConstants
 from traceready.preparation import Adapter
 from traceready.runtime import Backend, Call, Captured, Dims, Location, overridden
+from traceready.runtime.backend import FrozenValues
 from traceready.runtime.copying import copy_program
 from traceready.runtime.locations import is_user_file
 from traceready.runtime.private import broken_guards, ones_not_special
@@ -36,7 +37,7 @@ def export(model: nn.Module, call: Call, dims: Dims) -> ExportedProgram:
     )
 
 
-def frozen_in(program: ExportedProgram, call: Call) -> Iterator[tuple[str, Location]]:
+def frozen_in(program: ExportedProgram, call: Call) -> FrozenValues:
     """The user's lines at which export assumed something of a size that `call` contradicts."""
     inputs, leaves = program.graph.find_nodes(op="placeholder"), list(call.leaves.values())
     fakes = [node.meta.get("val") for node in inputs[len(inputs) - len(leaves) :]]
@@ -100,9 +101,7 @@ class Export(Backend):
         torch.export.save(program, file)
         return torch.export.load(file)
 
-    def frozen_values(
-        self, graph: Captured, model: nn.Module, call: Call
-    ) -> Iterator[tuple[str, Location]]:
+    def frozen_values(self, graph: Captured, model: nn.Module, call: Call) -> FrozenValues:
         return frozen_in(graph.program, call)
 
     def passes(self, graph: Captured, fixed_shapes: bool) -> list[Callable[[Any], Any]]:

@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from traceready.backends.export import export, frozen_in
-from traceready.runtime import Backend, Call, Captured, Dims, Location
+from traceready.runtime import Backend, Call, Captured, Dims
+from traceready.runtime.backend import FrozenValues
 from traceready.runtime.locations import in_text
 from traceready.runtime.steps import Step, steps_in
 
@@ -70,9 +71,7 @@ class Onnx(Backend):
             )
         return steps
 
-    def frozen_values(
-        self, graph: Captured, model: nn.Module, call: Call
-    ) -> Iterator[tuple[str, Location]]:
+    def frozen_values(self, graph: Captured, model: nn.Module, call: Call) -> FrozenValues:
         return frozen_in(graph.program.exported_program, call)  # ONNX has dropped its guards.
 
 

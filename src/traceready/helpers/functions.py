@@ -177,6 +177,16 @@ def _keep(changed: torch.Tensor) -> None:
     """Marks a change in place, which FX would otherwise remove as dead code."""
 
 
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
+def _assert_shape(x: torch.Tensor, shape: List[int], message: str) -> torch.Tensor:
+    """Raise unless `x` has this shape, in which -1 is any size. A trace keeps this check too."""
+    torch._assert(x.dim() == len(shape), message)
+    for axis, size in enumerate(shape):
+        if size >= 0:
+            torch._assert(x.size(axis) == size, message)
+    return x
+
+
 def _expect(condition: bool, expected: bool, message: str) -> bool:
     """`condition`. FX cannot branch, so it records a check and takes the `expected` outcome."""
     if not torch.jit.is_scripting():

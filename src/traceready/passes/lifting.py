@@ -8,6 +8,7 @@ import torch
 from torch import fx, nn
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
+from traceready.log import swallowed
 from traceready.passes.editing import PassError, editable, remove_dead_code
 from traceready.runtime import copy_model
 from traceready.runtime.nodes import operation
@@ -162,7 +163,8 @@ class _Lifter(fx.Interpreter):
             last = next(iter(reversed(self.new.nodes)), None)
             try:
                 return _with_proxies(layer, state)(*args, **kwargs)
-            except Exception:  # It tests its inputs, as attention and recurrent layers do.
+            except Exception as error:  # Attention and recurrent layers test their inputs.
+                swallowed(f"inlining {target}, which stays one node", error)
                 for node in self._after(last):
                     self.new.erase_node(node)
         self.kept[target] = Stateless(layer) if state else layer

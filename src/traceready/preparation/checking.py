@@ -86,7 +86,10 @@ class Checker:
             with self.deadline if backend_of(target).is_interruptible else nullcontext():
                 return capture_graph(model, target, self.example.call, axes)
 
-        return Judge().attempt(self._derived, capture)
+        judge = Judge().attempt(self._derived, capture)
+        # A bisection keeps many judges, so they must not keep their graphs.
+        judge.faults = [replace(fault, subject=None, error=None) for fault in judge.faults]
+        return judge
 
 
 def _eager_problem(

@@ -58,24 +58,25 @@ def _here(path: str) -> str:
 
 def _reduce_preparation(whole: Preparation) -> tuple[Any, ...]:
     call, generator = whole.example.call, torch.Generator().manual_seed(0)
-    # A few integers are likely to be lengths or sizes, which no other values can stand in for.
-    tensors = {
-        n: t
-        for n, t in call.tensors.items()
-        if t.is_floating_point() or t.is_complex() or (t.dim() > 1 and t.shape[-1] > _SAMPLE_SIZE)
-    }
+    tensors = {name: tensor for name, tensor in call.tensors.items() if not _is_sizes(tensor)}
     small = {
-        n: fresh_like(t, [min(s, _SAMPLE_SIZE) for s in t.shape], 1, generator)
-        for n, t in tensors.items()
+        name: fresh_like(tensor, [min(size, _SAMPLE_SIZE) for size in tensor.shape], 1, generator)
+        for name, tensor in tensors.items()
     }
     example = vars(whole.example) | {"call": vars(call.with_leaves(small))}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     settings = {target: adapter.setting for target, adapter in whole.adapters.items()}
-    data = whole.cls, whole.shadows, example, shapes, plain_report(whole.changes), settings
+    data = whole.cls, whole.shadows, example, shapes, _plain_report(whole.changes), settings
     return stored.restore, (stored.VERSION, "preparation", *data)
 
 
-def plain_report(changes: Changes) -> dict[str, Any]:
+def _is_sizes(tensor: torch.Tensor) -> bool:
+    """Whether it may hold lengths or sizes, which no other values can stand in for."""
+    is_narrow = tensor.dim() < 2 or tensor.shape[-1] <= _SAMPLE_SIZE
+    return is_narrow and not (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _plain_report(changes: Changes) -> dict[str, Any]:
     """The report without the text of its files, which `code` has."""
     applied = [[(asdict(one), key) for one, key in file.applied] for file in changes.files]
     notes = {name: list(map(tuple, getattr(changes, name))) for name in _NOTES}
@@ -94,17 +95,13 @@ def preparation(
     call, generator = Call(**example["call"]), torch.Generator().manual_seed(0)
     samples = call.tensors
     call = call.with_leaves({n: fresh_like(samples[n], s, 1, generator) for n, s in shapes.items()})
-    files = [
-        FileChange(
-            one.file.path, one.file.text, one.code, [Applied(Finding(**f), k) for f, k in fixes]
-        )
-        for one, fixes in zip(shadows.patches.revisions.values(), report["files"], strict=True)
-    ]
     notes: dict[str, Any] = {name: [Note(*note) for note in report[name]] for name in _NOTES}
-    changes = replace(Changes(**report | notes), files=files)
-    return Preparation(cls, shadows, replace(Example(**example), call=call), changes).adapt_to(
-        settings
-    )
+    changes = replace(Changes(**report | notes), files=[])
+    for one, fixes in zip(shadows.patches.revisions.values(), report["files"], strict=True):
+        applied = [Applied(Finding(**finding), key) for finding, key in fixes]
+        changes.files.append(FileChange(one.file.path, one.file.text, one.code, applied))
+    whole = Preparation(cls, shadows, replace(Example(**example), call=call), changes)
+    return whole.adapt_to(settings)
 
 
 def module(cls: type, shadows: Shadows, whole: Preparation | None) -> Any:
@@ -120,15 +117,10 @@ def first_format(shared: Any) -> Any:
         revisions = (revision.fields for revision in old.fields[0].fields[0])
         old.shadows = code([(*file.fields[:2], *rest) for file, *rest in revisions])
     if entry and not hasattr(entry, "preparation"):
-        example, changes = entry.context.example, entry.context.changes
+        example, report = entry.context.example, _plain_report(entry.context.changes)
         settings = dict.fromkeys(entry.targets, False) | {"export": entry.frees_ones}
-        data: Any = (
-            vars(example) | {"call": vars(example.call)},
-            {},
-            plain_report(changes),
-            settings,
-        )
-        entry.preparation = preparation(cls, old.shadows, *data)
+        plain = vars(example) | {"call": vars(example.call)}
+        entry.preparation = preparation(cls, old.shadows, plain, {}, report, settings)
     return module(cls, old.shadows, entry and entry.preparation)
 
 

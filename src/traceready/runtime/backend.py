@@ -25,6 +25,9 @@ from traceready.targets import TARGETS, parse_targets
 
 CAPTURE_SEED = 0
 
+FrozenValues = Iterable[tuple[str, Location]]
+"""Values that a graph has kept from the example: each in words, and the line that took it."""
+
 
 class CaptureError(TracereadyError):
     """A tracer refused the model. `__cause__` is its own error."""
@@ -123,10 +126,8 @@ class Backend(ABC):
         """The tensors that the graph computes on its way, to find the first that is wrong."""
         return module_steps(graph.module, call) if graph.module is not None else []
 
-    def frozen_values(
-        self, graph: "Captured", model: nn.Module, call: Call
-    ) -> Iterable[tuple[str, Location]]:
-        """Each value of the example that the graph has kept and `call` contradicts, in words."""
+    def frozen_values(self, graph: "Captured", model: nn.Module, call: Call) -> FrozenValues:
+        """The frozen values that `call` contradicts. `model` is a copy of the captured one."""
         return ()
 
     def passes(self, graph: "Captured", fixed_shapes: bool) -> list[Callable[[Any], Any]]:
@@ -160,15 +161,11 @@ class Captured:
         return self.backend.runner(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.runner(self.call_of(args, kwargs))
-
-    def call_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        """These arguments, named and ordered as the example's."""
         if len(args) != len(self.example.args):
             raise TypeError(f"the graph takes {len(self.example.args)} positional arguments")
         if kwargs.keys() == self.example.kwargs.keys():
             kwargs = {name: kwargs[name] for name in self.example.kwargs}
-        return Call(args, kwargs, self.example.positions)
+        return self.runner(Call(args, kwargs, self.example.positions))
 
     def copy(self) -> "Captured":
         """A graph with state of its own."""

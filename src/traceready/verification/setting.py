@@ -10,18 +10,8 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
-from traceready.runtime import (
-    Backend,
-    Call,
-    Captured,
-    Dims,
-    Locator,
-    adopt,
-    as_dims,
-    copy_model,
-    declared_axes,
-    set_mode,
-)
+from traceready.runtime import Call, Dims, Locator, as_dims, copy_model, declared_axes, set_mode
+from traceready.runtime.backend import Backend, Captured, adopt
 from traceready.runtime.call import Axis
 from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES

@@ -9,18 +9,15 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.runtime import (
-    Call,
+from traceready.runtime import Call, overridden, seeded, set_mode
+from traceready.runtime.backend import (
     Captured,
     CaptureError,
     backend_of,
     capture_graph,
-    overridden,
-    seeded,
-    set_mode,
+    installed_backends,
     unavailable,
 )
-from traceready.runtime.backend import installed_backends
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import exact_arithmetic

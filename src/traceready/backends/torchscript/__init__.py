@@ -19,7 +19,8 @@ from traceready.backends.torchscript.int_casts import int_casts as casts_in
 from traceready.backends.torchscript.private import is_traced, script_types_kept_apart
 from traceready.backends.torchscript.tracing import script_arguments, trace
 from traceready.preparation import adapter_of
-from traceready.runtime import Backend, Call, Captured, Dims, Location
+from traceready.runtime import Backend, Call, Captured, Dims
+from traceready.runtime.backend import FrozenValues
 from traceready.runtime.steps import Step
 
 
@@ -75,9 +76,7 @@ class Trace(_TorchScript):
         while want and (last := next(reversed(want))) not in got and want[last] is None:
             del want[last]
 
-    def frozen_values(
-        self, graph: Captured, model: nn.Module, call: Call
-    ) -> Iterator[tuple[str, Location]]:
+    def frozen_values(self, graph: Captured, model: nn.Module, call: Call) -> FrozenValues:
         return frozen_values(model, graph.example, call)
 
 

@@ -21,17 +21,14 @@ from traceready.backends.torchscript.private import (
 )
 from traceready.preparation import Adapter
 from traceready.preparation.deadline import Deadline, TooSlow
-from traceready.runtime import (
-    Call,
+from traceready.runtime import Call, copy_model, quiet, sandbox
+from traceready.runtime.backend import (
+    CAPTURE_SEED,
     Captured,
     CaptureError,
     backend_of,
     capture_graph,
-    copy_model,
-    quiet,
-    sandbox,
 )
-from traceready.runtime.backend import CAPTURE_SEED
 from traceready.runtime.copying import match_persistence
 from traceready.runtime.nodes import add_guard, proxy_of
 from traceready.verification import Probe, Verdict, derive_inputs
@@ -83,9 +80,8 @@ class TraceAdapter(Adapter):
         def traced(call: Call) -> tuple[Captured, Taken]:
             deadline.check()
             taken: Taken = {}
-            return capture_graph(
-                replace(self, taken=taken).rehearsal(model), self.target, call
-            ), taken
+            subject = replace(self, taken=taken).rehearsal(model)
+            return capture_graph(subject, self.target, call), taken
 
         call = example.fitted(model)
         probes = [*derive_inputs(model, call).inputs, Probe("twice the size", call.map(_doubled))]
@@ -187,11 +183,8 @@ def _graph_in_one_mode(model: nn.Module) -> fx.GraphModule:
     module = without_dead_code(fx.symbolic_trace(model))
     graph, mode = module.graph, "train" if module.training else "eval"
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
-        add_guard(
-            proxy_of(graph.create_node("get_attr", "training")),
-            module.training,
-            f"it is in {mode} mode",
-        )
+        flag = proxy_of(graph.create_node("get_attr", "training"))
+        add_guard(flag, module.training, f"it is in {mode} mode")
     module.recompile()
     match_persistence(module, model)
     return module

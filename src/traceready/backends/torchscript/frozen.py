@@ -1,6 +1,5 @@
 """Find the Python values that a trace froze, by tracing on two inputs."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
@@ -9,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 from traceready.backends.torchscript.tracing import trace
 from traceready.log import swallowing
 from traceready.runtime import Call, Location, Locator, copy_model, sandbox
+from traceready.runtime.backend import FrozenValues
 from traceready.runtime.locations import enter
 
 # Under `jit.trace` sizes are tensors too, so one of these sees each value that leaves the graph.
@@ -51,7 +51,7 @@ def _exits(model: nn.Module, call: Call) -> dict[tuple[Location, str], list[str]
     return exits.seen
 
 
-def frozen_values(model: nn.Module, example: Call, other: Call) -> Iterator[tuple[str, Location]]:
+def frozen_values(model: nn.Module, example: Call, other: Call) -> FrozenValues:
     """Each line, in the order run, that takes another value out of a tensor on `other`."""
     before, after = _exits(model, example), _exits(model, other)
     lines = set()

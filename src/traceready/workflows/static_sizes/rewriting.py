@@ -6,23 +6,11 @@ from pathlib import Path
 
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.project import Project
-from traceready.editing.edits import Code, Define, Edit, Insert, Quoted, Replace, fix
+from traceready.editing.edits import Code, Edit, Insert, Quoted, Replace, fix
 from traceready.editing.splicing import Editor
 from traceready.source import normalised, with_line_ends
 from traceready.workflows.static_sizes import recording
 from traceready.workflows.static_sizes.reads import Shape, Site, sites_in
-
-_GUARD = "_assert_shape"
-_GUARD_SOURCE = '''
-@torch.jit.script_if_tracing
-def NAME(x: torch.Tensor, shape: List[int], message: str) -> torch.Tensor:
-    """Raise unless `x` has this shape, in which -1 is any size. A trace keeps this check too."""
-    torch._assert(x.dim() == len(shape), message)
-    for axis, size in enumerate(shape):
-        if size >= 0:
-            torch._assert(x.size(axis) == size, message)
-    return x
-'''.lstrip()
 
 
 def instrumented(text: str, path: Path) -> str:
@@ -43,17 +31,12 @@ def instrumented(text: str, path: Path) -> str:
 
 def with_static_sizes(text: str, path: Path, shapes: Mapping[int, Shape]) -> tuple[str, int]:
     """The source with numbers for the reads that `shapes` settles, and how many those were."""
-    is_defined = False
 
     def edits(number: int, site: Site, facts: Facts) -> Iterator[Edit]:
-        nonlocal is_defined
         shape = shapes.get(number)
         reads = [read for read in site.reads if shape is not None and read.axes(shape) is not None]
         if shape is None or not reads:
             return
-        if not is_defined and _GUARD not in facts.function.module.function_names:
-            yield Define(site.statement, Code(_GUARD_SOURCE, NAME=_GUARD))
-        is_defined = True
         fixed = {axis for read in reads for axis in read.axes(shape) or ()}
         sizes = [size or 0 if axis in fixed else -1 for axis, size in enumerate(shape)]
         yield Insert(site.statement, [_guard(site, sizes, facts)])
@@ -66,13 +49,8 @@ def with_static_sizes(text: str, path: Path, shapes: Mapping[int, Shape]) -> tup
 def _guard(site: Site, sizes: list[int], facts: Facts) -> Code:
     shape = ", ".join("any" if size < 0 else str(size) for size in sizes)
     message = f"{facts.function.key}: {ast.unparse(site.tensor)} is fixed at ({shape})"
-    return Code(
-        "guard(tensor, [sizes], message)",
-        guard=_GUARD,
-        tensor=site.tensor,
-        sizes=sizes,
-        message=Quoted(message),
-    )
+    template = "_assert_shape(tensor, [sizes], message)"
+    return Code(template, tensor=site.tensor, sizes=sizes, message=Quoted(message))
 
 
 def _literal(value: int | list[int]) -> Code:
