@@ -1,4 +1,4 @@
-"""What all the tests share: published models, fixed once, and the `torchscript` marker."""
+"""What all the tests share: the `torchscript` marker, a seed, and published models, fixed once."""
 
 import importlib
 import importlib.util
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from traceready.runtime import unavailable
 
@@ -15,6 +16,23 @@ from traceready.runtime import unavailable
 def pytest_runtest_setup(item):
     if item.get_closest_marker("torchscript") and (reason := unavailable("trace")):
         pytest.skip(f"it needs TorchScript: {reason}")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def in_project(tmp_path, monkeypatch):
+    """Work in `tmp_path`, and afterwards forget what was imported from there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 def _fixed_copy(package, folder, *parts):
