@@ -12,11 +12,6 @@ from traceready import TracereadyError, inspect
 from traceready.cli import main
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 class WithLoss(nn.Module):
     def __init__(self, model):
         super().__init__()

@@ -10,11 +10,6 @@ from traceready.passes import FoldSizes, LiftState, NameConstants, PassError, Pi
 from traceready.runtime import Call, capture_graph
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def traced(model, *args):
     return capture_graph(model, "fx", Call.of(model, args)).program
 

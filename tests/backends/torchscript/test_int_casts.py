@@ -1,15 +1,12 @@
-import io
-
 import pytest
 import torch
+from stock import reloaded
 from torch import nn
 
-from traceready.passes import PassError, Pipeline, RemoveIntCasts, int_casts
+from traceready import passes
+from traceready.passes import PassError, Pipeline
 
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.torchscript
 
 
 class Partition(nn.Module):
@@ -19,19 +16,13 @@ class Partition(nn.Module):
         return x.permute(0, 1, 3, 2, 4, 5).contiguous().view(-1, w, w, C)
 
 
-def reloaded(module):
-    file = io.BytesIO()
-    torch.jit.save(module, file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
-
-
 def test_the_window_partition_has_none_stays_dynamic_and_survives_saving():
     x = torch.randn(2, 14, 14, 5)
     traced = torch.jit.trace(Partition(), x)
-    before = len(int_casts(traced))
-    result = Pipeline([RemoveIntCasts(strict=True)], (x,))(traced)
+    before = len(passes.int_casts(traced))
+    result = Pipeline([passes.RemoveIntCasts(strict=True)], (x,))(traced)
     assert result.modified
-    assert len(int_casts(traced)) == before >= 4
+    assert len(passes.int_casts(traced)) == before >= 4
     clean = reloaded(result.graph_module)
     assert "aten::Int" not in str(clean.inlined_graph)
     other = torch.randn(3, 21, 7, 2)
@@ -70,7 +61,9 @@ def test_each_kind_of_arithmetic(size):
             x, a, b = self.sizes(x)
             return x.new_ones(size(a, b))
 
-    clean = RemoveIntCasts(strict=True)(torch.jit.trace(Fill(), torch.ones(6, 3))).graph_module
+    clean = passes.RemoveIntCasts(strict=True)(
+        torch.jit.trace(Fill(), torch.ones(6, 3))
+    ).graph_module
     for shape in [(6, 3), (7, 4), (2, 9), (25, 2), (20, 3)]:
         assert clean(torch.ones(shape)).shape == Fill()(torch.ones(shape)).shape
 
@@ -81,14 +74,14 @@ def test_a_cast_of_contents_stays_and_is_reported_with_its_line():
             return torch.ones(lengths.shape[0] * 2, lengths.max())
 
     traced = torch.jit.trace(Longest(), torch.tensor([2, 3]))
-    clean = RemoveIntCasts()(traced).graph_module
-    [location] = int_casts(clean)
+    clean = passes.RemoveIntCasts()(traced).graph_module
+    [location] = passes.int_casts(clean)
     assert location.code == "return torch.ones(lengths.shape[0] * 2, lengths.max())"
     assert clean(torch.tensor([1, 5, 2])).shape == (6, 5)
     with pytest.raises(PassError, match=r"(?s)1 aten::Int nodes remain.*test_int_casts.py"):
-        RemoveIntCasts(strict=True)(traced)
+        passes.RemoveIntCasts(strict=True)(traced)
 
 
 def test_it_needs_torchscript():
     with pytest.raises(PassError, match="needs a ScriptModule, got Partition"):
-        RemoveIntCasts()(Partition())
+        passes.RemoveIntCasts()(Partition())
