@@ -5,12 +5,14 @@ import ast
 import pytest
 import torch
 from catalogue import pages
-from grading import QUICK_TARGETS, RANK, TARGETS, load, reference, verdict
+from grading import MISSING, QUICK_TARGETS, RANK, TARGETS, load, present, reference, verdict
+from stock import stock_graph
 
 import traceready
 from traceready import changes, prepare
+from traceready.causes import Cause
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules import Hit, Rule, Where, all_rules
+from traceready.rules import Hit, Rule, all_rules
 
 SOURCE = """
 import torch
@@ -33,12 +35,19 @@ def rules_in(ready):
     return {fix.finding.rule for file in changes(ready).files for fix in file.applied}
 
 
+def assert_right_at_other_sizes(model, ready):
+    """The batch grows, and the other side of `min` wins."""
+    narrow = torch.randn(5, 2)
+    for target in present("fx", "trace", "export"):
+        torch.testing.assert_close(stock_graph(target, ready, X)(narrow), model(narrow))
+
+
 def test_a_run_settles_what_source_cannot():
     assert [finding.fix for finding in traceready.rewrite(SOURCE).remaining] == ["unsafe"]
     model = load(SOURCE).Model()
-    ready, narrow = prepare(model, (X,)), torch.randn(5, 2)
+    ready = prepare(model, (X,))
     assert "min-max-of-sizes" in rules_in(ready)
-    torch.testing.assert_close(torch.jit.trace(ready, X)(narrow), model(narrow))
+    assert_right_at_other_sizes(model, ready)
 
 
 def test_an_annotation_gets_the_type_seen():
@@ -62,7 +71,8 @@ class Model(nn.Module):
     for gain, annotation in ((0.5, "gain: float"), (2, "gain: int")):
         ready = prepare(build(gain), (X,))
         assert annotation in changes(ready).diff
-        torch.testing.assert_close(torch.jit.script(ready)(X), X * gain)
+        for graph in (ready, *(stock_graph(t, ready, X) for t in present("fx", "script"))):
+            torch.testing.assert_close(graph(X), X * gain)
 
 
 @pytest.mark.parametrize(
@@ -85,15 +95,14 @@ def test_a_faulty_rule_is_dropped_and_the_others_stay(monkeypatch, template, rea
             return Hit(call, "a fault", fix(Replace(call, new)))
         return None
 
-    fx, names = frozenset({"fx"}), frozenset({"sigmoid"})
-    faulty = Rule("faulty", check, (ast.Call,), fx, frozenset(), "", names, Where.FORWARD, False)
+    faulty = Rule("faulty", check, (ast.Call,), Cause.PROXY, remedy="", names={"sigmoid"})
     monkeypatch.setitem(all_rules(), "faulty", faulty)
     model = load(SOURCE).Model().eval()
-    ready, other = prepare(model, (X,)), torch.randn(5, 2)
+    ready = prepare(model, (X,))
     (dropped,) = changes(ready).dropped
     assert (dropped.rule, dropped.line) == ("faulty", 12) and reason in dropped.reason
     assert rules_in(ready) == {"len-of-tensor", "min-max-of-sizes"}
-    torch.testing.assert_close(torch.jit.trace(ready, X)(other), model(other))
+    assert_right_at_other_sizes(model, ready)
 
 
 def test_an_export_that_was_given_up_is_not_called_compared(monkeypatch):
@@ -117,4 +126,6 @@ def test_prepare_does_what_fix_does_on_a_page(page):
     for target in QUICK_TARGETS:
         assert RANK[original.grade(ready, target).verdict] >= RANK[fixed[target]], target
     for check in fixed.keys() - {*TARGETS}:
+        if check.split()[-1] in MISSING:
+            continue
         assert verdict(original, lambda: prepare(build().eval(), page.inputs[0]), check) == "ok"

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from grading import MISSING, load
+from grading import load, present
+from stock import stock_graph
 from torch import fx, nn
 
 from traceready import TracereadyError, changes, prepare
@@ -116,20 +117,28 @@ X, OTHER = torch.randn(2, 4), torch.randn(6, 4)
 def assert_dynamic(model, ready):
     """Only the fixed code is right at another batch size: a guard would raise."""
     assert "int(x.shape[0] * 2)" in changes(ready).diff
-    traces = [] if "trace" in MISSING else [torch.jit.trace(ready, X)]
-    for graph in (ready, *traces, fx.symbolic_trace(ready)):
+    graphs = [stock_graph(target, ready, X) for target in present("fx", "trace", "export")]
+    for graph in (ready, *graphs):
         torch.testing.assert_close(graph(OTHER), model(OTHER))
+
+
+def assert_unfixed(model):
+    """The original's `int()` stops FX, and freezes the batch size in a trace."""
+    with pytest.raises(TypeError, match=r"int\(\) argument .* not 'Proxy'"):
+        fx.symbolic_trace(model)
+    if present("trace"):
+        assert torch.jit.trace(model, X)(OTHER).shape != model(OTHER).shape
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_fixed_code_is_reached(way):
     module = load(HEAD + "\n\n" + WAYS[way])
     model, names = module.Model().eval(), dict(vars(module))
-    assert torch.jit.trace(model, X)(OTHER).shape != model(OTHER).shape
+    assert_unfixed(model)
     assert_dynamic(model, prepare(model, (X,)))
     assert {k: v for k, v in vars(module).items() if k != "__warningregistry__"} == names
     for untouched in (model, module.Model()):
-        assert torch.jit.trace(untouched, X)(OTHER).shape != model(OTHER).shape
+        assert_unfixed(untouched)
 
 
 def test_a_function_of_another_module():
@@ -226,7 +235,6 @@ class Model(nn.Module):
 
 @pytest.fixture
 def model():
-    torch.manual_seed(0)
     return load(STATEFUL).Model()
 
 
@@ -291,15 +299,19 @@ def test_a_copy_is_prepared_too(model, duplicate):
 
 def test_a_pickle_opens_in_another_process(model, tmp_path):
     torch.save([prepare(model.eval(), (X,)), X, OTHER, model(OTHER)], tmp_path / "ready.pt")
+    tracers = {"trace": "torch.jit.trace(ready, x)", "fx": "torch.fx.symbolic_trace(ready)"}
     script = (
         f"import torch; ready, x, other, want = torch.load({str(tmp_path / 'ready.pt')!r}, "
-        "weights_only=False); torch.testing.assert_close(torch.jit.trace(ready, x)(other), want)"
+        "weights_only=False)"
     )
+    for target in present(*tracers):
+        script += f"; torch.testing.assert_close({tracers[target]}(other), want)"
     home = Path(sys.modules[type(model).__module__].__file__).parent
     done = subprocess.run([sys.executable, "-c", script], cwd=home, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.torchscript
 def test_torchscript_reads_the_new_text(model):
     ready = prepare(model.eval(), (X,))
     torch.testing.assert_close(torch.jit.script(ready)(OTHER), model(OTHER))
