@@ -9,11 +9,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from grading import ANY_TRACER
 
 COMMAND = Path(__file__).parents[2] / "benchmarks" / "capture.py"
 
 PROJECT = """
-import os, torch, a_package_that_is_absent
+import os, torch, traceback, a_package_that_is_absent
 from collections import Iterable
 from torch import nn
 from _paritybench_helpers import _mock_layer
@@ -32,7 +33,8 @@ class Frozen(nn.Module):
 
 class Crashes(nn.Module):
     def forward(self, x):
-        if torch.jit.is_tracing():
+        # Only in the grader's own export: `prepare` exports too.
+        if torch.jit.is_tracing() or "_exported" in [f.name for f in traceback.extract_stack()]:
             os._exit(1)
         return x + 1
 
@@ -51,25 +53,28 @@ def benchmark(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-@pytest.mark.torchscript
 def test_each_route_on_a_corpus(tmp_path):
     names = (f"test_project_{number}.py" for number in count())
     name = next(name for name in names if sha256(name.encode()).digest()[0] % 4 == 1)
     (tmp_path / name).write_text(PROJECT)
     rows = tmp_path / "rows.jsonl"
-    done = benchmark("paritybench", tmp_path, "--rows", rows, "--targets", "fx,trace")
+    done = benchmark("paritybench", tmp_path, "--rows", rows, "--targets", f"fx,{ANY_TRACER}")
     assert done.returncode == 0, done.stderr + done.stdout
     verdicts = {
-        (row["model"].partition(":")[2], row["route"]): row["grades"]["trace"][0]
+        (row["model"].partition(":")[2], row["route"]): row["grades"][ANY_TRACER][0]
         for row in map(json.loads, rows.read_text().splitlines())
     }
+    frozen, line = {
+        "trace": ("wrong", "| untouched | 66.7 | 33.3 | 33.3 | 1 | 1 |  |"),
+        "export": ("static", "| untouched | 66.7 | 33.3 | 33.3 | 0 | 0 |  |"),
+    }[ANY_TRACER]
     routes = ("untouched", "fix", "prepare")
     assert {model: [verdicts[model, route] for route in routes] for model, _ in verdicts} == {
         "Sound": ["ok", "ok", "ok"],
-        "Frozen": ["wrong", "ok", "ok"],
+        "Frozen": [frozen, "ok", "ok"],
         "Crashes": ["fails", "fails", "fails"],
     }
-    assert "| untouched | 66.7 | 33.3 | 33.3 | 1 | 1 |  |" in done.stdout
+    assert line in done.stdout
     assert (tmp_path / name).read_text() == PROJECT
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from marks import for_targets
+from stock import stock_graph
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
@@ -40,6 +42,7 @@ def test_derived_inputs_fit_the_lengths_and_the_weights():
         assert x.shape[1:] == (len(lengths), 2) and lengths.max() <= len(x)
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize("shape", [(4, 3, 2), (6, 2, 2)])
 def test_a_trace_refuses_lengths_that_no_longer_fit(shape):
     graph = capture_graph(Packed(), "trace", packed_example())
@@ -47,6 +50,7 @@ def test_a_trace_refuses_lengths_that_no_longer_fit(shape):
         graph(torch.randn(shape), torch.tensor([2] * shape[1]))
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("gradients", [False, True])
 def test_a_frozen_lstm_state_is_a_verdict(batch, gradients):
@@ -57,7 +61,7 @@ def test_a_frozen_lstm_state_is_a_verdict(batch, gradients):
     assert f"state is for a batch of {batch}" in str(result)
 
 
-def test_the_prepared_model_traces_for_any_batch():
+@for_targets("fx", "trace")
+def test_the_prepared_model_traces_for_any_batch(target):
     model, x = FreshState(), torch.randn(2, 3, 4)
-    traced = torch.jit.trace(prepare(model, (x,)), x)
-    assert verify(model, traced, (x,)).ok
+    assert verify(model, stock_graph(target, prepare(model, (x,)), x), (x,)).ok

@@ -5,6 +5,8 @@ import copy
 import pytest
 import torch
 from grading import ANY_TRACER, QUICK_TARGETS, present
+from marks import for_targets
+from stock import stock_graph
 from torch import nn
 
 from traceready import TracereadyError, inspect, verify
@@ -14,7 +16,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
 def device(request):
-    torch.manual_seed(0)
     return request.param
 
 
@@ -83,7 +84,7 @@ def test_code_that_asks_for_cuda_by_name(device):
             steps = torch.arange(4)
             return x + (steps.cuda() if x.is_cuda else steps)
 
-    report = verify(Follows(), (torch.randn(2, 4),), targets="trace", device=device)
+    report = verify(Follows(), (torch.randn(2, 4),), targets=ANY_TRACER, device=device)
     assert report["placement"].verdict == "ok"
 
 
@@ -134,9 +135,10 @@ def test_random_numbers_agree_and_the_generator_is_left_alone(device):
     assert torch.equal(state(), before)
 
 
-def test_a_graph_that_lives_on_the_device(device):
+@for_targets("fx", "trace")
+def test_a_graph_that_lives_on_the_device(device, target):
     model, x = convnet().eval().to(device), torch.randn(2, 3, 8, 8, device=device)
-    report = verify(model, torch.jit.trace(model, x), (x,))
+    report = verify(model, stock_graph(target, model, x), (x,))
     assert report.ok, report
     assert torch.device(report.device).type == device
 

@@ -6,14 +6,12 @@ import pytest
 import torch
 import torchvision
 from grading import ANY_TRACER, or_skipped
+from marks import for_targets, on_target
+from small_models import module
+from stock import stock_graph
 from torch import fx, nn
 
 from traceready import verify
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def plainly_equal(a, b, *args):
@@ -21,13 +19,6 @@ def plainly_equal(a, b, *args):
     got, want = (f(*(x.clone() for x in args)) for f in (a, b))
     pairs = zip(got, want, strict=False) if isinstance(want, tuple) else [(got, want)]
     return all(torch.allclose(g.double(), w.double(), atol=1e-4) for g, w in pairs)
-
-
-def module(forward, **attributes):
-    model = type("Model", (nn.Module,), {"forward": forward})()
-    for name, value in attributes.items():
-        setattr(model, name, value)
-    return model.eval()
 
 
 def eager(original, candidate, *args, **options):
@@ -104,13 +95,14 @@ def test_structure_shape_dtype_and_integers(right, wrong, complaint):
     assert complaint in result.detail
 
 
-def test_a_frozen_size_survives_one_more():
+@pytest.mark.parametrize(("target", "what"), [on_target("trace", "an int"), ("onnx", "a value")])
+def test_a_frozen_size_survives_one_more(target, what):
     model = module(lambda self, x: x[:, : int(x.shape[1] / 4)])
     x = torch.randn(2, 8)
-    assert plainly_equal(torch.jit.trace(model, x), model, torch.randn(3, 9))
-    result = captured(model, "trace", x)
+    assert plainly_equal(stock_graph(target, model, x), model, torch.randn(3, 9))
+    result = captured(model, target, x)
     assert result.verdict == "wrong"
-    assert "an int is frozen at 2" in result.clues[0].text
+    assert f"{what} is frozen at 2" in result.clues[0].text
 
 
 def test_a_square_input_hides_swapped_axes():
@@ -120,34 +112,45 @@ def test_a_square_input_hides_swapped_axes():
     assert eager(original, candidate, torch.randn(2, 4, 4)).verdict == "wrong"
 
 
-def test_sizes_that_change_only_in_proportion():
+@for_targets("trace", "onnx")
+def test_sizes_that_change_only_in_proportion(target):
     def forward(self, fine, coarse):
         return (fine + nn.functional.interpolate(coarse, scale_factor=2)) / float(fine.shape[2])
 
     model, levels = module(forward), (torch.randn(2, 3, 8, 8), torch.randn(2, 3, 4, 4))
     other_batch = (torch.randn(5, 3, 8, 8), torch.randn(5, 3, 4, 4))
-    assert plainly_equal(torch.jit.trace(model, levels), model, *other_batch)
-    assert captured(model, "trace", *levels).verdict == "wrong"
+    assert plainly_equal(stock_graph(target, model, *levels), model, *other_batch)
+    assert captured(model, target, *levels).verdict == "wrong"
 
 
+@pytest.mark.torchscript
 def test_a_trace_returns_a_tensor_in_place_of_an_int():
     model, x = module(lambda self, x: (x + 1, x.shape[1])), torch.randn(2, 3)
     assert torch.jit.trace(model, x)(x)[1] == model(x)[1]
     assert "output[1] is a tensor, not 3" in captured(model, "trace", x).detail
-    assert captured(model, "export", x).verdict == "ok"
 
 
-def test_a_frozen_batch_is_silent_only_at_a_multiple():
+def test_export_returns_an_int_as_an_int():
+    model = module(lambda self, x: (x + 1, x.shape[1]))
+    assert captured(model, "export", torch.randn(2, 3)).verdict == "ok"
+
+
+@for_targets("trace", "onnx")
+def test_a_frozen_batch_is_silent_only_at_a_multiple(target):
     model, x = module(lambda self, x: x.reshape(len(x), -1)), torch.randn(2, 3)
-    assert plainly_equal(torch.jit.trace(model, x), model, torch.randn(2, 3))
-    assert captured(model, "trace", x, dynamic="batch").verdict == "wrong"
+    assert plainly_equal(stock_graph(target, model, x), model, torch.randn(2, 3))
+    assert captured(model, target, x, dynamic="batch").verdict == "wrong"
 
 
-@pytest.mark.parametrize(
+for_rare_values = pytest.mark.parametrize(
     "rare",
     [lambda x: x.abs().max() > 20, lambda x: x.abs().max() < 0.1, lambda x: x.max() < 0],
     ids=["large", "small", "negative"],
 )
+
+
+@pytest.mark.torchscript
+@for_rare_values
 def test_a_frozen_branch_survives_normal_samples(rare):
     model, x = module(lambda self, x: x * 2 if rare(x) else x), torch.randn(4, 8)
     traced = torch.jit.trace(model, x)
@@ -157,8 +160,14 @@ def test_a_frozen_branch_survives_normal_samples(rare):
     assert "the outcome of a test is frozen at False" in result.clues[0].text
 
 
-@pytest.mark.parametrize("target", ["fx", "trace"])
-@pytest.mark.torchscript
+@for_rare_values
+def test_a_candidate_without_a_rare_branch_survives_normal_samples(rare):
+    original, candidate = module(lambda self, x: x * 2 if rare(x) else x), module(lambda self, x: x)
+    assert all(plainly_equal(candidate, original, torch.randn(4, 8)) for _ in range(100))
+    assert eager(original, candidate, torch.randn(4, 8)).verdict == "wrong"
+
+
+@for_targets("fx", "trace")
 def test_the_mode_is_frozen(target):
     model, x = module(lambda self, x: x * 2 if self.training else x + 1), torch.randn(2, 4)
     assert plainly_equal(fx.symbolic_trace(model), model, x)
@@ -210,8 +219,7 @@ def test_fx_drops_a_buffer_update():
     assert report["fx"].location.code == "self.calls += 1"
 
 
-@pytest.mark.parametrize("target", ["fx", "trace"])
-@pytest.mark.torchscript
+@for_targets("fx", "trace")
 def test_a_constant_accumulates(target):
     def forward(self, x):
         total = torch.tensor(0.0)
@@ -225,28 +233,40 @@ def test_a_constant_accumulates(target):
     assert result.location.code in ("total = torch.tensor(0.0)", "total += x.sum()")
 
 
-def test_a_capture_shares_state_with_the_original():
+def accumulating():
     def forward(self, x):
         self.seen += x.mean()
         return x + self.seen + torch.tensor(1.0)
 
-    def build():
-        return module(forward, seen=nn.Buffer(torch.zeros(())))
+    return module(forward, seen=nn.Buffer(torch.zeros(())))
 
-    shared, x = build(), torch.randn(2, 4)
+
+@pytest.mark.torchscript
+def test_a_trace_shares_state_with_the_original():
+    shared, x = accumulating(), torch.randn(2, 4)
     traced = torch.jit.trace(shared, x, check_trace=False)
     assert torch.equal(traced.seen, shared.seen)  # Tracing updated both.
-    assert verify(build(), traced, (x,))["trace"].verdict == "wrong"
+    assert verify(accumulating(), traced, (x,))["trace"].verdict == "wrong"
 
-    model = build()
+
+def test_an_exported_program_shares_state_with_the_original():
+    shared, x = accumulating(), torch.randn(2, 4)
+    program = torch.export.export(shared, (x,))
+    assert verify(accumulating(), program, (x,), dynamic="none")["export"].verdict == "ok"
+    shared(x)  # This updates both.
+    assert verify(accumulating(), program, (x,), dynamic="none")["export"].verdict == "wrong"
+
+
+@for_targets("trace", "export")
+def test_verify_shares_no_state_with_the_original(target):
+    model, x = accumulating(), torch.randn(2, 4)
     attributes = set(vars(model))
-    assert verify(model, (x,), targets="fx,trace")["trace"].verdict == "ok"
+    assert verify(model, (x,), targets=["fx", target])[target].verdict == "ok"
     assert model.seen == 0
     assert set(vars(model)) == attributes
 
 
-@pytest.mark.parametrize("target", ["fx", "trace"])
-@pytest.mark.torchscript
+@for_targets("fx", "trace")
 def test_no_grad_is_lost(target):
     def forward(self, x):
         with torch.no_grad():

@@ -11,6 +11,8 @@ import numpy
 import pytest
 import torch
 from grading import ANY_TRACER, MISSING, QUICK_TARGETS, present
+from marks import for_targets, on_target
+from small_models import module
 from torch import fx, nn
 from torch.export import Dim
 
@@ -18,11 +20,6 @@ from traceready import TracereadyError, verify
 from traceready.runtime import Call, capture_graph
 from traceready.targets import ALL_TARGETS
 from traceready.verification import VerificationError, compare, derive_inputs
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def convnet():
@@ -112,31 +109,40 @@ def test_declared_dims_bound_the_inputs():
     assert report.axes == {"input": (0, 1)}
 
 
-@pytest.mark.torchscript
-def test_static_passes_only_with_fixed_shapes():
+@for_targets("trace", "export")
+def test_static_passes_only_with_fixed_shapes(target):
     x = torch.randn(2, 4)
-    report = verify(Checked(), (x,), targets="trace,export")
-    assert report["trace"].verdict == report["export"].verdict == "static"
-    assert report["export"].fixed_axes == {"x": (0,)}
+    report = verify(Checked(), (x,), targets=target)
+    assert report[target].verdict == "static"
+    assert report[target].fixed_axes == {"x": (0,)}
     assert not report.ok
-    assert verify(Checked(), (x,), targets="trace,export", fixed_shapes=True).ok
-    assert verify(Checked(), (x,), targets="trace,export", dynamic={"x": [1]}).ok
-    assert not verify(Frozen(), (x,), targets="trace", fixed_shapes=True).ok
+    assert verify(Checked(), (x,), targets=target, fixed_shapes=True).ok
+    assert verify(Checked(), (x,), targets=target, dynamic={"x": [1]}).ok
 
 
-@pytest.mark.torchscript
-def test_own_inputs_find_what_derived_ones_cannot():
+@pytest.mark.parametrize(
+    ("target", "model"),
+    [on_target("trace", Frozen()), ("fx", module(lambda self, x: x + torch.randn(4)))],
+)
+def test_wrong_does_not_pass_with_fixed_shapes(target, model):
+    report = verify(model, (torch.randn(2, 4),), targets=target, fixed_shapes=True)
+    assert report[target].verdict == "wrong"
+    assert not report.ok
+
+
+@for_targets("trace", "export")
+def test_own_inputs_find_what_derived_ones_cannot(target):
     class Rare(nn.Module):
         def forward(self, x):
-            return x * 2 if len(x) == 37 else x + 1
+            return x * 2 if x.shape[0] == 37 else x + 1
 
     x = torch.randn(2, 4)
-    assert verify(Rare(), (x,), targets="trace").ok
-    report = verify(Rare(), (x,), targets="trace", inputs=[(torch.randn(37, 4),)])
-    assert "your input 1 (x=37x4)" in report["trace"].detail
+    assert verify(Rare(), (x,), targets=target).ok
+    report = verify(Rare(), (x,), targets=target, inputs=[(torch.randn(37, 4),)])
+    assert "your input 1 (x=37x4)" in report[target].detail
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@for_targets(*ALL_TARGETS)
 def test_a_graph_that_is_captured_already(target):
     model, x = convnet().eval(), torch.randn(2, 3, 8, 8)
     graph = capture_graph(model, target, Call.of(model, x), {"input": [0, 2, 3]}).program
@@ -235,11 +241,11 @@ def test_a_skipped_target_never_counts_as_passed(monkeypatch):
     assert not verify(model, (x,), targets=[]).ok
 
 
-@pytest.mark.torchscript
-def test_the_report_as_table_json_and_error():
-    report = verify(Frozen(), (torch.randn(2, 4),), targets="trace")
+@pytest.mark.parametrize(("target", "verdict"), [on_target("trace", "wrong"), ("export", "static")])
+def test_the_report_as_table_json_and_error(target, verdict):
+    report = verify(Frozen(), (torch.randn(2, 4),), targets=target)
     data = json.loads(report.to_json())
-    assert (data["ok"], data["results"][0]["verdict"]) == (False, "wrong")
+    assert (data["ok"], data["results"][0]["verdict"]) == (False, verdict)
     assert data["results"][0]["clues"][0]["location"]["path"] == __file__
     with pytest.raises(VerificationError, match=r"return x.reshape\(len\(x\), -1\)") as caught:
         report.raise_on_failure()

@@ -1,21 +1,19 @@
-import io
 import warnings
 
 import pytest
 import torch
+from grading import present
+from marks import TORCHSCRIPT, for_targets
+from stock import only_output, program_type, reloaded
 from torch import fx, nn
-from torch.export import Dim, ExportedProgram
+from torch.export import Dim
 from torch.fx.passes.infra.pass_base import PassResult
 
 import traceready
-from traceready import TracereadyError, VerificationError, capture
-from traceready.passes import NameConstants, int_casts
+from traceready import TracereadyError, VerificationError, capture, passes
+from traceready.passes import NameConstants
 from traceready.runtime import Call, adopt
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
+from traceready.targets import ALL_TARGETS
 
 
 class Windows(nn.Module):
@@ -31,8 +29,7 @@ class Windows(nn.Module):
 
 
 def run(program, *args, **kwargs):
-    result = adopt(program, Call.of(nn.Identity(), args, kwargs))(*args, **kwargs)
-    return result[0] if isinstance(result, list) else result
+    return only_output(adopt(program, Call.of(nn.Identity(), args, kwargs))(*args, **kwargs))
 
 
 def without_caveats(*args, **kwargs):
@@ -41,28 +38,19 @@ def without_caveats(*args, **kwargs):
         return capture(*args, **kwargs)
 
 
-@pytest.mark.parametrize(
-    ("target", "kind"),
-    [
-        ("fx", fx.GraphModule),
-        ("trace", torch.jit.ScriptModule),
-        ("script", torch.jit.ScriptModule),
-        ("export", ExportedProgram),
-        ("onnx", torch.onnx.ONNXProgram),
-    ],
-)
-def test_gives_torchs_own_object_right_at_other_sizes(target, kind):
+@for_targets(*ALL_TARGETS)
+def test_gives_torchs_own_object_right_at_other_sizes(target):
     model, x = Windows().eval(), torch.randn(2, 6, 4)
-    assert not traceready.verify(model, (x,), targets="fx,trace", placement=False).ok
+    assert not traceready.verify(model, (x,), targets=present("fx", "trace"), placement=False).ok
     attributes, state = set(vars(model)), torch.get_rng_state()
     program = capture(model, (x,), target)
-    assert isinstance(program, kind)
+    assert isinstance(program, program_type(target))
     assert set(vars(model)) == attributes
     assert torch.equal(torch.get_rng_state(), state)
     other = torch.randn(5, 10, 4)
     torch.testing.assert_close(run(program, other), model(other))
-    if kind is torch.jit.ScriptModule:
-        assert int_casts(program) == []
+    if target in TORCHSCRIPT:
+        assert passes.int_casts(program) == []
     if target == "export":
         assert not program.graph_signature.lifted_tensor_constants
 
@@ -86,8 +74,7 @@ class Steps(nn.Module):
         return total
 
 
-@pytest.mark.parametrize("target", ["fx", "trace", "export", "onnx"])
-@pytest.mark.torchscript
+@for_targets("fx", "trace", "export", "onnx")
 def test_an_axis_that_cannot_stay_dynamic_is_named_and_raises(target):
     with pytest.warns(UserWarning, match=r"raises at other sizes of these axes: x \[1\]"):
         program = capture(Steps().eval(), (torch.randn(2, 3, 4),), target)
@@ -136,19 +123,29 @@ def test_it_scripts_the_fx_graph_and_says_so():
     model = Loose(4, 4).eval()
     with pytest.warns(UserWarning, match="scripted the FX graph.*Lambda"):
         program = capture(model, (torch.randn(2, 4),), "script")
-    file, x = io.BytesIO(), torch.randn(5, 4)
-    torch.jit.save(program, file)
-    torch.testing.assert_close(torch.jit.load(io.BytesIO(file.getvalue()))(x), model(x))
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(reloaded(program)(x), model(x))
 
 
-def test_a_wrong_graph_is_refused_with_the_report():
+@for_targets("fx", "trace", "export")
+def test_a_wrong_graph_is_refused_with_the_report(target):
     class Longest(nn.Module):
         def forward(self, x):
             return x * float(x.detach().numpy().max())
 
     with pytest.raises(VerificationError, match=r"x\.detach\(\)\.numpy\(\)") as refusal:
-        capture(Longest().eval(), (torch.randn(2, 4),), "trace")
-    assert refusal.value.report["trace"].verdict in ("wrong", "fails")
+        capture(Longest().eval(), (torch.randn(2, 4),), target)
+    assert refusal.value.report[target].verdict in ("wrong", "fails")
+
+
+def test_a_graph_that_runs_and_differs_is_refused():
+    class Asks(nn.Module):
+        def forward(self, x):
+            return x + 1 if torch.compiler.is_compiling() else x + 2
+
+    with pytest.raises(VerificationError) as refusal:
+        capture(Asks().eval(), (torch.randn(2, 4),), "export")
+    assert refusal.value.report["export"].verdict == "wrong"
 
 
 def test_a_pass_that_breaks_the_graph_is_left_out(monkeypatch):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from grading import ANY_TRACER
+from marks import for_targets
 
 from traceready.cli import main
 
@@ -40,14 +41,13 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "net.py").write_text(NET)
 
 
-@pytest.mark.parametrize("target", LOADERS)
-@pytest.mark.torchscript
+@for_targets(*LOADERS)
 def test_the_saved_graph_runs_without_the_model(tmp_path, capfd, target):
     options = ["--target", target, "-o", "graph", "--output-format", "json"]
     assert main(["capture", "net.py:Net", "--input", "2x16", *options]) == 0
     report = json.loads(capfd.readouterr().out)
     assert report["ok"]
-    needs_helpers = "loading it imports traceready.preparation.helpers" in str(report["notes"])
+    needs_helpers = "loading it imports traceready.helpers.functions" in str(report["notes"])
     assert needs_helpers == (target == "fx")
     (tmp_path / "net.py").unlink()
     assert [path.name for path in tmp_path.iterdir()] == ["graph"]

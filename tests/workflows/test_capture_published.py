@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from stock import reloaded
 
-from traceready import capture
-from traceready.passes import int_casts
+from traceready import capture, passes
 
 
 def swin():
@@ -21,16 +21,15 @@ def swinir():
     return SwinIR(**sizes, upscale=2, upsampler="pixelshuffledirect"), 16
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize("target", ["trace", "script"])
 @pytest.mark.parametrize("build", [swin, swinir])
-def test_torchscript(build, target, tmp_path):
-    torch.manual_seed(0)
+def test_torchscript(build, target):
     model, size = build()
     program = capture(model.eval(), (torch.rand(2, 3, size, size),), target, samples=4)
-    torch.jit.save(program, tmp_path / "model.pt")
-    program, x = torch.jit.load(tmp_path / "model.pt"), torch.rand(3, 3, size, size)
+    program, x = reloaded(program), torch.rand(3, 3, size, size)
     torch.testing.assert_close(program(x), model(x))
-    assert int_casts(program) == []
+    assert passes.int_casts(program) == []
 
 
 def text(batch, length):

@@ -1,8 +1,9 @@
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+from grading import ANY_TRACER, present
+from stock import stock_graph
 
 from traceready import rewrite
 from traceready.cli import main
@@ -35,19 +36,15 @@ PARTS = """def halve(x):
         total = total + x[:, step]
     return total / 2
 """
-COMMAND = ["fix", "shop", "--model", "shop/net.py:Net(2)", "--input", "2x8", "--target", "trace"]
+COMMAND = ["fix", "shop", "--model", "shop/net.py:Net(2)", "--input", "2x8", "--target", ANY_TRACER]
 
 
 @pytest.fixture(autouse=True)
-def shop(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def shop(tmp_path, in_project):
     (tmp_path / "shop").mkdir()
     for name, text in {"__init__": "", "net": NET, "parts": PARTS}.items():
         (tmp_path / "shop" / f"{name}.py").write_text(text)
-    yield tmp_path / "shop"
-    for name in [name for name in sys.modules if name.partition(".")[0] == "shop"]:
-        del sys.modules[name]
+    return tmp_path / "shop"
 
 
 def test_it_writes_what_the_run_confirms_and_nothing_else(shop, capfd):
@@ -59,15 +56,15 @@ def test_it_writes_what_the_run_confirms_and_nothing_else(shop, capfd):
     code = (shop / "net.py").read_text()
     assert "x.reshape(y.shape[0], self.groups, x.shape[1] // self.groups)" in code
     assert code.endswith(NET[NET.index("class Unused") :])
-    traced, x = torch.jit.trace(load_model(COMMAND[3]), torch.ones(2, 8)), torch.randn(3, 12)
-    assert torch.equal(traced(x), (x[:, :6] + x[:, 6:]) / 2)
+    graph, x = stock_graph(ANY_TRACER, load_model(COMMAND[3]), torch.ones(2, 8)), torch.randn(3, 12)
+    assert torch.equal(graph(x), (x[:, :6] + x[:, 6:]) / 2)
 
 
 def test_static_values(shop):
     main([*COMMAND, "--static"])
     assert "range(1, 2)" in (shop / "parts.py").read_text()
     model, x = load_model(COMMAND[3]), torch.randn(2, 8)
-    for graph in (model, torch.fx.symbolic_trace(model), torch.jit.trace(model, x)):
+    for graph in (model, *(stock_graph(target, model, x) for target in present("fx", "trace"))):
         assert torch.equal(graph(x), (x[:, :4] + x[:, 4:]) / 2)
         with pytest.raises(Exception, match=r"Net.forward: x is fixed at \(any, 8\)"):
             graph(torch.randn(2, 12))

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import torch
 from grading import TARGETS, present
+from stock import stock_graph
 
 from traceready import rewrite, verify
 from traceready.runtime import Call
@@ -34,7 +35,6 @@ def make_static(tmp_path, monkeypatch):
         code, _ = with_static_sizes(text, path, shapes.get(str(path), {}))
         return code, original, build("static.py", code)
 
-    torch.manual_seed(0)
     return run
 
 
@@ -57,8 +57,7 @@ def test_every_target_is_right_at_the_shape_and_raises_at_another(make_static):
     )
     assert report.ok, report
     assert {result.verdict for result in report if result.name != "placement"} == {"static"}
-    traces = [torch.jit.trace(static, x) for _ in present("trace")]
-    for graph in (static, torch.fx.symbolic_trace(static), *traces):
+    for graph in (static, *(stock_graph(target, static, x) for target in present("fx", "trace"))):
         with pytest.raises(Exception, match=r"Net.forward: x is fixed at \(2, 3, 10\)"):
             graph(torch.randn(4, 3, 10))
 
