@@ -178,10 +178,16 @@ def _onnx(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
     return torch.onnx.export(_exported(model, inputs), dynamo=True, verbose=False)
 
 
+def _compiled(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
+    torch.compiler.reset()  # Graphs are counted for each code object, across models.
+    return torch.compile(model, fullgraph=True, backend="eager")
+
+
 _CAPTURES: dict[str, Callable[[nn.Module, list[Arguments]], Callable[..., Any]]] = {
     "fx": _fx,
     "trace": _trace,
     "script": lambda model, inputs: torch.jit.script(model),
     "export": lambda model, inputs: _exported(model, inputs).module(),
     "onnx": _onnx,
+    "compile": _compiled,
 }

@@ -18,15 +18,21 @@ class Cause(Flag):
     SIZE_MIN_MAX = auto()  # min(x.shape[0], 8)
     SIZE_BRANCH = auto()  # if x.shape[0] > 8:
     SIZE_LOOP = auto()  # for step in range(x.shape[1]):
+    SIZE_AS_CONSTANT = auto()  # math.log(x.shape[0]), or a cache for one size.
     SIZE_AS_KERNEL = auto()  # F.avg_pool2d(x, x.shape[2:])
     CONDITIONAL_PAD = auto()  # if x.shape[1] % 2: x = F.pad(x, (0, 1))
 
     TENSOR_BRANCH = auto()  # if x.sum() > 0:
     TENSOR_CHECK = auto()  # assert x.isfinite().all()
+    TENSOR_RAISE = auto()  # if x.isnan().any(): raise; also each check that needs such a jump.
     TENSOR_TO_NUMBER = auto()  # x.max().item()
     TENSOR_TO_TEXT = auto()  # print(f"{x.mean():.2f}")
     DATA_ATTRIBUTE = auto()  # x.data
     NUMPY = auto()  # np.arange(x.shape[0])
+
+    OUTPUT = auto()  # print("step"), logger.debug("step")
+    VARIABLE = auto()  # Variable(x)
+    NEW_PARAMETER = auto()  # nn.Linear(4, 4)(x)
 
     NAMED_GPU = auto()  # x.cuda()
     STAYS_ON_CPU = auto()  # x + torch.ones(3)

@@ -39,6 +39,10 @@ _NUMBERS = Cause.SIZE_MATH | Cause.TENSOR_TO_NUMBER
 _SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
 _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
+_GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
+_GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER
+_GRAPH_PER_SIZE = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT
+"""With `fullgraph=True`, the ninth graph is an error."""
 
 TARGETS = {
     target.name: target
@@ -84,6 +88,15 @@ TARGETS = {
             silent=Cause.SIZE_CAST | Cause.CONDITIONAL_PAD,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,
+        ),
+        Target(
+            "compile",
+            "compile:Compile",
+            is_default=False,
+            is_in_all=False,
+            loud=_GRAPH_BREAKS | _GRAPH_PER_SIZE,
+            true_tests=("is_compiling", "is_dynamo_compiling"),
+            hidden_by=("assume_constant_result",),
         ),
     )
 }

@@ -1,13 +1,15 @@
 """Each page of `rewrites/` says what really happens."""
 
+import re
+
 import pytest
 import torch
 from catalogue import FOLDER, pages
-from grading import MISSING, RANK, load, reference, verdict
+from grading import MISSING, RANK, load, nine_sizes, reference, verdict
 
 import traceready
 from traceready.rules import all_rules
-from traceready.targets import DEFAULT_TARGETS
+from traceready.targets import DEFAULT_TARGETS, TARGETS
 
 PAGES = pages()
 FIXED = [page for page in PAGES if page.after]
@@ -18,7 +20,8 @@ def by_rule(chosen):
 
 
 def rewritten(page, source):
-    targets = "all" if "--target all" in page.command else DEFAULT_TARGETS
+    named = re.search(r"--target (\S+)", page.command)
+    targets = named[1] if named else DEFAULT_TARGETS
     return traceready.rewrite(source, targets=targets, unsafe_fixes=page.unsafe)
 
 
@@ -40,8 +43,17 @@ def test_the_page_has_its_parts(page):
 
 @by_rule(PAGES)
 def test_the_rule_finds_its_example(page):
-    findings = traceready.rewrite(page.before, targets="all").findings
+    findings = traceready.rewrite(page.before, targets=TARGETS).findings
     assert page.rule in {finding.rule for finding in findings}
+
+
+@by_rule(PAGES)
+def test_compile_is_named_just_where_the_table_shows_harm(page):
+    for row, source in ("Before", page.before), ("After", page.after):
+        if source:
+            findings = traceready.rewrite(source, targets="compile").findings
+            is_named = any("compile" in finding.targets for finding in findings)
+            assert is_named == (page.verdicts(row)["compile"] != "ok"), row
 
 
 @by_rule(FIXED)
@@ -55,7 +67,7 @@ def test_the_fix_is_the_one_shown_and_a_second_changes_nothing(page):
 
 @by_rule([page for page in PAGES if not page.after])
 def test_a_page_without_a_fix_has_none(page):
-    assert traceready.rewrite(page.before, targets="all", unsafe_fixes=True).code == page.before
+    assert traceready.rewrite(page.before, targets=TARGETS, unsafe_fixes=True).code == page.before
 
 
 @by_rule(FIXED)
@@ -78,8 +90,10 @@ def test_the_table_holds_the_real_verdicts(page):
     torch.manual_seed(0)
     rows = {"Before": page.before, "After": page.after}
     original = reference(load(page.before).Model, page.inputs)
+    many = nine_sizes(load(page.before).Model, page.inputs)
     for row, source in rows.items():
         if source:
             build, stated = load(source).Model, page.verdicts(row)
             claimed = {k: v for k, v in stated.items() if k.split()[-1] not in MISSING}
-            assert {check: verdict(original, build, check) for check in claimed} == claimed, row
+            found = {c: verdict(many if c == "compile" else original, build, c) for c in claimed}
+            assert found == claimed, row

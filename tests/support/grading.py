@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,20 @@ def _constants(model, original):
 
 def _mode(model, original):
     return original.replay(torch.fx.symbolic_trace(model.train()).eval(), 1e-6).verdict
+
+
+def nine_sizes(build, inputs):
+    """A reference for `compile`, whose ninth graph raises: two inputs, and seven more in line."""
+    ((first,), (second,)), generator = inputs, torch.Generator().manual_seed(1)
+    steps = [abs(a - b) for a, b in zip(first.shape, second.shape, strict=True)]
+    last = [*map(max, first.shape, second.shape)]
+    shapes = ([n + k * step for n, step in zip(last, steps, strict=True)] for k in range(1, 8))
+    model, accepted = build().eval(), list(inputs)
+    for shape in shapes:
+        with suppress(RuntimeError):  # The model itself refuses this size.
+            outputs(model, more := (torch.randn(shape, generator=generator),))
+            accepted.append(more)
+    return reference(build, accepted)
 
 
 _OTHER_CHECKS = {

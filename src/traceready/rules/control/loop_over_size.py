@@ -44,4 +44,5 @@ def _as_one_step(facts: Facts) -> Fix | None:
         Decorate(function.node, decorators),
         assuming=f"TorchScript can compile `{function.name}`",
         claims=[function.key],
+        cures=Cause.PROXY | Cause.UNRECORDED,
     )

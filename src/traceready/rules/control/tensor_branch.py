@@ -12,7 +12,7 @@ _CAN_BE_INFINITE = vocabulary.words(
 
 
 @rule(
-    Cause.TENSOR_BRANCH,
+    Cause.TENSOR_BRANCH | Cause.PROXY | Cause.UNRECORDED,
     remedy="use `torch.cond`, or `torch.where` on arms that are finite for every input",
 )
 def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:
@@ -24,7 +24,8 @@ def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit |
     if isinstance(branch, ast.If) and usual_outcome(branch, facts) is not None:
         return None
     change = None if isinstance(branch, ast.While) else _selected(branch, facts)
-    return Hit(branch.test, "a graph keeps only the arm that the example took", change)
+    causes = Cause.PROXY | Cause.UNRECORDED if conditions.is_gated(branch.test) else None
+    return Hit(branch.test, "a graph keeps only the arm that the example took", change, causes)
 
 
 def _selected(branch: ast.If | ast.IfExp, facts: Facts) -> Fix | None:

@@ -6,7 +6,7 @@ from traceready.rules.shared.branches import cached_name, stored_in
 
 
 @rule(
-    Cause.SIZE_BRANCH | Cause.UNSCRIPTABLE,
+    Cause.SIZE_BRANCH | Cause.SIZE_AS_CONSTANT | Cause.UNSCRIPTABLE,
     remedy="compute it on every call, or build the largest once and slice it",
 )
 def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:

@@ -7,9 +7,12 @@ from traceready.rules.shared.output import is_logging
 
 _TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
 _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
+_ON_CONSTANTS = (*_ROUNDINGS, "numpy.prod", "numpy.log", "numpy.linspace")
 
 
-@rule(Cause.NUMPY, remedy="compute it with torch, or once in the constructor")
+@rule(
+    Cause.NUMPY | Cause.SIZE_AS_CONSTANT, remedy="compute it with torch, or once in the constructor"
+)
 def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
     dotted = facts.dotted(call.func)
@@ -22,7 +25,9 @@ def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     if is_logging(facts.function.statement(call), facts) or _has_own_rule(call, dotted, facts):
         return None
     change = _product(call, facts) if dotted == "numpy.prod" else _in_torch(call, dotted, facts)
-    return Hit(call, "numpy computes this once, for the example", change)
+    of_sizes = dotted in _ON_CONSTANTS and any(v.is_size or v.kind is Kind.SHAPE for v in values)
+    causes = None if of_sizes else Cause.NUMPY
+    return Hit(call, "numpy computes this once, for the example", change, causes)
 
 
 def _has_own_rule(call: ast.Call, dotted: str, facts: Facts) -> bool:

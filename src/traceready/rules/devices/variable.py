@@ -6,10 +6,12 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    Cause.PROXY | Cause.UNSCRIPTABLE, names={"Variable"}, remedy="`Variable(x)` means `x.detach()`"
+    Cause.VARIABLE | Cause.PROXY | Cause.UNSCRIPTABLE,
+    names={"Variable"},
+    remedy="`Variable(x)` means `x.detach()`",
 )
 def variable(call: ast.Call, facts: Facts) -> Hit | None:
-    """`Variable` is a wrapper from before torch 0.4, which FX and TorchScript refuse."""
+    """`Variable` is a wrapper from before torch 0.4, which FX, TorchScript and Dynamo refuse."""
     if not facts.calls(call, "torch.autograd.Variable") or not call.args:
         return None
     tensor, needs = call.args[0], syntax.argument(call, 1, "requires_grad")
@@ -22,6 +24,5 @@ def variable(call: ast.Call, facts: Facts) -> Hit | None:
             new = Code("x.requires_grad_(needs)", x=new, needs=needs)
         doubt = "the argument is never None" if value.optional else None
         change = None if syntax.unpacks(call) else fix(Replace(call, new), assuming=doubt)
-    return Hit(
-        call, "`Variable` cannot be captured", change, None if value.traced else Cause.UNSCRIPTABLE
-    )
+    causes = None if value.traced else Cause.VARIABLE | Cause.UNSCRIPTABLE
+    return Hit(call, "`Variable` cannot be captured", change, causes)

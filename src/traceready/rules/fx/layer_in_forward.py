@@ -7,7 +7,7 @@ from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    Cause.PROXY | Cause.UNSCRIPTABLE,
+    Cause.PROXY | Cause.UNSCRIPTABLE | Cause.NEW_PARAMETER,
     remedy="build the layer in the constructor, or call its function in `torch.nn.functional`",
 )
 def layer_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
@@ -18,7 +18,10 @@ def layer_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     if not layer or layer in ("Parameter", "Buffer"):
         return None
     message = f"this `{layer}` is built on every call, and is no submodule"
-    return Hit(call, message, _as_function(call, layer, facts))
+    is_affine = layer in ("LayerNorm", "PReLU") or layer in vocabulary.SIZED_LAYERS
+    has_weights = is_affine and not any("affine" in name for name in syntax.keywords(call))
+    causes = None if has_weights else Cause.PROXY | Cause.UNSCRIPTABLE
+    return Hit(call, message, _as_function(call, layer, facts), causes)
 
 
 def _as_function(call: ast.Call, layer: str, facts: Facts) -> Fix | None:

@@ -66,3 +66,19 @@ def stored_in(statement: ast.stmt, facts: Facts) -> str | None:
     if isinstance(target, ast.Subscript) and not facts.value(target.value).is_tensor:
         target = target.value
     return facts.function.own_attribute(target)
+
+
+def ends_by_raising(block: list[ast.stmt]) -> bool:
+    """Whether nothing leaves the block except an exception."""
+    if not block or any(isinstance(node, syntax.Jump) for node in syntax.walk(*block)):
+        return False
+    return _fails(block[-1:])
+
+
+def has_own_lines(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether no other code shares the statement's lines, so that it can be indented alone."""
+    source = facts.function.module.source
+    start, end = source.span(statement)
+    before = source.text[source.starts[statement.lineno - 1] : start]
+    after = source.text[end : source.starts[statement.end_lineno or 0]]
+    return not before.strip() and after.strip()[:1] in ("", "#")

@@ -46,6 +46,16 @@ def reads_contents(test: ast.expr, facts: Facts) -> bool:
     return value.is_proxy and (value.contents or value.is_tensor)
 
 
+def is_gated(test: ast.expr) -> bool:
+    """Whether the test starts with `not is_compiling() and`, or with `is_compiling() or`."""
+    match test:
+        case ast.BoolOp(ast.And(), [ast.UnaryOp(ast.Not(), ast.Call(asked)), *_]):
+            return syntax.last_name(asked) == "is_compiling"
+        case ast.BoolOp(ast.Or(), [ast.Call(asked), *_]):
+            return syntax.last_name(asked) == "is_compiling"
+    return False
+
+
 def checks(test: ast.expr, facts: Facts) -> list[Hole] | None:
     """Bools that FX can record, which all hold exactly when this term does."""
     value = facts.value(test)

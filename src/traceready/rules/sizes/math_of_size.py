@@ -4,9 +4,11 @@ from traceready.editing.edits import Code, Replace
 from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared import arithmetic, numpy_scalars
 
+_SYMBOLIC = ("math.sqrt", "math.log2")  # Dynamo has a symbolic form of only these.
+
 
 @rule(
-    Cause.SIZE_MATH | Cause.PROXY | Cause.UNSCRIPTABLE,
+    Cause.SIZE_MATH | Cause.SIZE_AS_CONSTANT | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"sqrt", "isqrt", "pow", "log", "log2", "log10", "exp"},
     remedy="compute it with operators, such as `n ** 0.5`, or on `torch.full((), n)`",
 )
@@ -29,6 +31,8 @@ def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
         new = Code("(n * 1.0) ** power", n=call.args[0], power=call.args[1])
         change = arithmetic.symbolic(call, facts, Replace(call, new), assuming="the size is not 0")
     causes = Cause.SIZE_MATH if traced is Traced.INPUT else Cause(0)
+    if traced is Traced.INPUT and dotted not in _SYMBOLIC:
+        causes |= Cause.SIZE_AS_CONSTANT
     if is_numpy:
         causes |= Cause.PROXY | Cause.UNSCRIPTABLE
     return Hit(call, arithmetic.freezes(call, facts), change, causes)

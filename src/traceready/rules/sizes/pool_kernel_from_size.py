@@ -7,33 +7,37 @@ _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)
 
 
 @rule(
-    Cause.SIZE_AS_KERNEL,
-    names=_POOLS,
+    Cause.SIZE_AS_KERNEL | Cause.SIZE_AS_CONSTANT,
+    names={*_POOLS, "_avg_pool2d"},
     remedy="use an adaptive pool, or `mean` or `amax` over the axes",
 )
 def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     """A pooling kernel cannot be symbolic, so one that is taken from a size fixes that size."""
     name, kernel = facts.uses.operation(call), syntax.argument(call, 1, "kernel_size")
+    is_helper = bool((callee := facts.callee(call)) and callee.is_helper)
+    name = "avg_pool2d" if is_helper else name
     if name not in _POOLS or not kernel or not call.args:
         return None
     if facts.value(kernel).traced is not Traced.INPUT:
         return None
     pooled, message = call.args[0], "this kernel fixes the input's size"
     plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
+    causes = Cause.SIZE_AS_CONSTANT if is_helper else None  # The helper serves only the exporters.
     if not plain or not _is_extent(kernel, pooled, facts):
-        return Hit(call, message)
+        return Hit(call, message, None, causes)
     is_pair = facts.value(kernel).kind in SEQUENCES
     is_side = facts.value(kernel).is_int and facts.uses.is_pure(kernel)
     stride = syntax.argument(call, 2, "stride")
     tiles = not stride or (syntax.same(stride, kernel) and facts.uses.is_pure(stride))
-    if name == "avg_pool2d" and (is_pair or is_side) and tiles:
+    if name == "avg_pool2d" and (is_pair or is_side) and tiles and not is_helper:
         template = "_avg_pool2d(x, kernel)" if is_pair else "_avg_pool2d(x, [kernel, kernel])"
-        change = fix(Replace(call, Code(template, x=pooled, kernel=kernel)))
+        edit = Replace(call, Code(template, x=pooled, kernel=kernel))
+        change = fix(edit, cures=Cause.SIZE_AS_KERNEL)
     else:
         new = Code(f"F.adaptive_{name}(x, 1)", x=pooled)
         assumption = "the kernel covers the whole map, and another order of summation is fine"
         change = fix(Replace(call, new), assuming=assumption)
-    return Hit(call, message, change)
+    return Hit(call, message, change, causes)
 
 
 def _is_extent(kernel: ast.expr, pooled: ast.expr, facts: Facts) -> bool:

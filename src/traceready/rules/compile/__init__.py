@@ -1,0 +1,1 @@
+"""What breaks the graph of `torch.compile(fullgraph=True)`."""
