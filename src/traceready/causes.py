@@ -28,6 +28,7 @@ class Cause(Flag):
     TENSOR_TO_NUMBER = auto()  # x.max().item()
     TENSOR_TO_TEXT = auto()  # print(f"{x.mean():.2f}")
     DATA_ATTRIBUTE = auto()  # x.data
+    DATA_ASSIGNMENT = auto()  # x.data = y
     NUMPY = auto()  # np.arange(x.shape[0])
 
     OUTPUT = auto()  # print("step"), logger.debug("step")

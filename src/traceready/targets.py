@@ -40,7 +40,7 @@ _SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
 _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
-_GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER
+_GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER | Cause.DATA_ASSIGNMENT
 _GRAPH_PER_SIZE = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT
 """With `fullgraph=True`, the ninth graph is an error."""
 

@@ -165,6 +165,7 @@ def test_what_compiles_as_it_is_gets_no_finding(body):
         ("print(x.add_(1))", "unsafe"),
         ("if x.max().item() > 0.1:\n    raise ValueError", "unsafe"),
         ("try:\n    assert not x.isnan().any()\nexcept AssertionError:\n    pass", "unsafe"),
+        ("x.data = x.sign()", "unsafe"),
         ("assert torch.equal(x, x)", None),
         ("if self.training:\n    x = -x\nelif x.isnan().any():\n    raise ValueError", None),
         ("x = nn.LayerNorm(4)(x)", None),

@@ -8,7 +8,7 @@ _READ = Cause.DATA_ATTRIBUTE | Cause.UNRECORDED
 
 
 @rule(
-    Cause.DATA_ATTRIBUTE | Cause.UNRECORDED | Cause.PROXY | Cause.UNSCRIPTABLE,
+    _READ | Cause.DATA_ASSIGNMENT | Cause.PROXY | Cause.UNSCRIPTABLE,
     names={"data"},
     remedy="read through `.detach()`; change a tensor under `torch.no_grad()`, outside `forward`",
 )
