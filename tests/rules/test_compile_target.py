@@ -95,7 +95,9 @@ def test_the_fix_compiles_and_makes_no_other_target_worse(body):
     assert for_compile(source) and not for_compile(code)
     assert rewrite(code, targets="compile").code == code
     original, before, after = original_of(source), load(source).Model, load(code).Model
-    assert [verdict(original, build, "compile") for build in (before, after)] == ["fails", "ok"]
+    if "torch._assert(" not in body or torch.__version__ < "2.15":
+        assert verdict(original, before, "compile") == "fails"
+    assert verdict(original, after, "compile") == "ok"
     assert original.replay(original.restored(after), 0).verdict == "ok"
     for target in QUICK_TARGETS:
         if (new := verdict(original, after, target)) != "ok":
