@@ -11,7 +11,9 @@ import pytest
 import torch
 from capture_grading import Reference, copied, outputs, reseed
 
-MISSING = {target for target in ("trace", "script") if not hasattr(torch.jit, target)}
+from traceready.runtime import unavailable
+
+MISSING = {target for target in ("trace", "script") if unavailable(target)}
 """torch 2.16 has removed these."""
 TARGETS = ("fx", "trace", "script", "export", "onnx")
 QUICK_TARGETS = tuple(target for target in TARGETS[:4] if target not in MISSING)

@@ -106,15 +106,15 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
     except RecursionError:
         return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
     except Exception as error:  # A crash on one file must not stop the others.
+        from traceready.log import swallowed  # `logging` would slow the start of `check`.
+
+        swallowed("analysing a file", error)
         return Result(file, problem=f"{file.label}: traceready crashed on it ({_crash(error)})")
 
 
 def _crash(error: Exception) -> str:
     from traceback import extract_tb
 
-    from traceready.log import swallowed  # `logging` would slow the start of `check`.
-
-    swallowed("analysing a file", error)
     frame = extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
 

@@ -9,7 +9,7 @@ from torch import nn
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
 from traceready.preparation.candidates import Builder, Candidate, Group
-from traceready.preparation.checking import Checker
+from traceready.preparation.comparing import Comparer
 from traceready.preparation.deadline import SECONDS, TooSlow
 from traceready.preparation.example import SMALL
 from traceready.preparation.prepared import adapter_of
@@ -24,8 +24,8 @@ _ON_EXAMPLE = "eager, on the example"
 class Chooser:
     """Starts with every fix, and drops those that fail a check."""
 
-    def __init__(self, builder: Builder, checker: Checker) -> None:
-        self.builder, self.checker = builder, checker
+    def __init__(self, builder: Builder, comparer: Comparer) -> None:
+        self.builder, self.comparer = builder, comparer
         self.dropped: dict[Group, list[Note]] = {}
         self.skipped: dict[str, str] = {}
         """The checks that gave no answer, by name, each with the reason."""
@@ -44,7 +44,7 @@ class Chooser:
         for target in targets if checks else ():
             if (adapter := adapter_of(candidate.model, target)) and adapter.has_choice:
                 with suppress(TooSlow):
-                    self.checker.judged(candidate.model, target)
+                    self.comparer.judged(candidate.model, target)
         report = candidate.changes
         report.dropped = [note for group in self.dropped.values() for note in group]
         report.checked = [name for name in checks if name not in self.skipped]
@@ -53,11 +53,11 @@ class Chooser:
         return candidate
 
     def _checks(self, targets: tuple[str, ...]) -> dict[str, Check]:
-        checker = self.checker
-        checks: dict[str, Check] = {_ON_EXAMPLE: functools.cache(checker.on_example)}
+        comparer = self.comparer
+        checks: dict[str, Check] = {_ON_EXAMPLE: functools.cache(comparer.on_example)}
         if self._problem(checks[_ON_EXAMPLE]):
-            checks[_ON_EXAMPLE] = checker.on_example
-            if not checker.is_deterministic():
+            checks[_ON_EXAMPLE] = comparer.on_example
+            if not comparer.is_deterministic():
                 self.builder.confirms = False
                 self._candidates.clear()
                 self.notes.append(
@@ -68,18 +68,18 @@ class Chooser:
         if not self.builder.fixes(()):
             return checks
         if not targets:
-            if not checker.example.is_small:
+            if not comparer.example.is_small:
                 self.notes.append(
                     f"With over {SMALL:,} parameters and input elements, other inputs, training "
                     "and the targets were not compared. `check=` or `traceready.verify` does that."
                 )
             return checks
-        count = len(checker.probes.inputs) - 1
-        checks[f"eager, on {count} derived inputs"] = checker.on_other_inputs
-        if checker.training.expected[0] is not None:
-            checks["outputs and gradients in training mode"] = checker.in_training
+        count = len(comparer.probes.inputs) - 1
+        checks[f"eager, on {count} derived inputs"] = comparer.on_other_inputs
+        if comparer.training.expected[0] is not None:
+            checks["outputs and gradients in training mode"] = comparer.in_training
         for target in targets:
-            check = functools.partial(checker.on_target, target=target, unfixed=self._unfixed)
+            check = functools.partial(comparer.on_target, target=target, unfixed=self._unfixed)
             checks[f"{target} is no worse for the fixes"] = check
         return checks
 
@@ -115,7 +115,7 @@ class Chooser:
         except TooSlow:
             self.skipped[name] = f"The captures took over {SECONDS} s; `check=` waits for them."
             return False
-        with overridden(self.checker.deadline, is_waived=True):  # The harmful fix must be found.
+        with overridden(self.comparer.deadline, is_waived=True):  # The harmful fix must be found.
             while problem and self.builder.fixes(self.dropped):
                 self._drop_one(check, problem)
                 problem = self._problem(check)

@@ -8,8 +8,8 @@ from torch import nn
 from traceready.engine import Selection, rules_named
 from traceready.errors import TracereadyError
 from traceready.preparation.candidates import Builder, Candidate
-from traceready.preparation.checking import Checker
 from traceready.preparation.choosing import Chooser
+from traceready.preparation.comparing import Comparer
 from traceready.preparation.observing import observe
 from traceready.preparation.report import Changes
 from traceready.preparation.shadows import origin_of, uninstall
@@ -62,12 +62,12 @@ def best_candidate(
             raise TracereadyError(f"cannot check {target}: {reason}")
     original = _unprepared(model)
     run = observe(original, call)
-    checker = Checker(original, run)
-    checker.deadline.is_waived = checked is not None
+    comparer = Comparer(original, run)
+    comparer.deadline.is_waived = checked is not None
     if checked is None:
         quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
         checked = tuple(quick) if run.example.is_small else ()
-    return Chooser(Builder(original, run, selection), checker).choose(checked)
+    return Chooser(Builder(original, run, selection), comparer).choose(checked)
 
 
 def changes(model: nn.Module) -> Changes:

@@ -19,7 +19,7 @@ _STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
 _PROBES = 6
 
 
-class Checker:
+class Comparer:
     """Each check returns what is wrong with a candidate, or None."""
 
     def __init__(self, model: nn.Module, run: Run) -> None:
