@@ -5,7 +5,17 @@ import ast
 import pytest
 import torch
 from catalogue import pages
-from grading import MISSING, QUICK_TARGETS, RANK, TARGETS, load, present, reference, verdict
+from grading import (
+    MISSING,
+    QUICK_TARGETS,
+    RANK,
+    TARGETS,
+    load,
+    nine_sizes,
+    present,
+    reference,
+    verdict,
+)
 from stock import stock_graph
 
 import traceready
@@ -125,7 +135,10 @@ def test_prepare_does_what_fix_does_on_a_page(page):
     assert original.grade(ready, "eager").verdict == "ok"
     for target in QUICK_TARGETS:
         assert RANK[original.grade(ready, target).verdict] >= RANK[fixed[target]], target
-    for check in fixed.keys() - {*TARGETS}:
+    for check in fixed.keys() - {*TARGETS, "compile"}:
         if check.split()[-1] in MISSING:
             continue
         assert verdict(original, lambda: prepare(build().eval(), page.inputs[0]), check) == "ok"
+    many = nine_sizes(build, page.inputs)
+    compiled = many.grade(prepare(many.restored(build), page.inputs[0], check=()), "compile")
+    assert RANK[compiled.verdict] >= RANK[fixed["compile"]]
