@@ -1,10 +1,10 @@
 """The private parts of Dynamo that the compile backend uses."""
 
 import itertools
+import linecache
 import re
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -84,15 +84,18 @@ class Runner:
         guard = str(failed[-1]) if failed else ""
         test = re.sub(r"^\d+/\d+: ", "", guard).partition("\n")[0].partition("  #")[0]
         reason = f"it needs more than the {graph_limit()} graphs that torch allows"
-        return CompileError(f"{reason}; the last broke `{test}`" if test else reason, _in(guard))
+        return CompileError(
+            f"{reason}; one guard that broke is `{test}`" if test else reason, _in(guard)
+        )
 
 
 def _in(text: str) -> Location | None:
     """The user's line in Dynamo's description of a guard, which shortens the path to the file."""
-    folders = Path(torch.__file__).parents
-    found = (match.groups() for match in _PLACE.finditer(text))
-    places = (Location(str(folder / path), int(line)) for path, line in found for folder in folders)
-    return next((place for place in places if place.code and is_user_file(place.path)), None)
+    for match in _PLACE.finditer(text):
+        for path in [*linecache.cache]:  # Dynamo has just read the line from there.
+            if path.endswith(match["path"]) and is_user_file(path):
+                return Location(path, int(match["line"]))
+    return None
 
 
 def constant_sizes(model: nn.Module, first: Call, second: Call) -> Iterator[tuple[Any, Location]]:
