@@ -3,6 +3,7 @@
 import io
 import logging
 import random
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,6 +11,13 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import numpy
 import torch
+
+# On a CPU, torch, oneDNN, TorchScript and ONNX Runtime all raise a plain error with such words.
+_OUT_OF_MEMORY = re.compile(
+    r"(can't|cannot|failed to) allocate|not enough memory|out of memory|bad_alloc"
+    r"|could not (create|execute) a primitive$",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 @contextmanager
@@ -63,6 +71,12 @@ def overridden(target: object, **attributes: object) -> Iterator[None]:
         for name in attributes:
             state.pop(name, None)
         state.update(before)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` says nothing of the model or the input, but only of this machine."""
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def ready_for_autograd() -> None:

@@ -10,6 +10,7 @@ from torch import nn
 
 from traceready.log import swallowed
 from traceready.runtime import Captured, load_buffers, summarise
+from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import (
     BUFFER,
     GRADIENT,
@@ -132,6 +133,8 @@ class Judge:
             fault = self.compare(trial, index, subject, remark)
             if self.verdict_on_outputs is Verdict.WRONG or (fault and fault.error and not index):
                 break
+        for index in sorted(trial.unrun):
+            self.not_run(f"{trial.probes[index]}: the original ran out of memory")
         return self
 
     def compare(self, trial: Trial, index: int, subject: Subject, remark: str = "") -> Fault | None:
@@ -144,6 +147,9 @@ class Judge:
             got = behaviour_of(subject, module, probe.call, trial.seed_of(index), trial.gradients)
         except Exception as error:
             swallowed(f"a replay {trial.describe(probe)}", error)
+            if is_out_of_memory(error):
+                self.not_run(f"{probe}: it ran out of memory")
+                return None
             verdict = Verdict.STATIC if backend and probe.other_form else Verdict.FAILS
             fault = Fault(verdict, summarise(error), trial, index, subject, None, error, remark)
             if module is not None:  # Keep in step with the original's state.
@@ -156,6 +162,11 @@ class Judge:
             fault = Fault(Verdict.WRONG, str(found), trial, index, subject, found, None, remark)
         self.faults.append(fault)
         return fault
+
+    def not_run(self, what: str) -> None:
+        """Record an input that should have been compared. Nothing passes without it."""
+        self.note(f"not run: {what}")
+        self._doubts.append(f"an input could not be run: {what}")
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -7,9 +7,10 @@ from functools import cached_property
 import torch
 from torch import nn
 
-from traceready.log import swallowing
+from traceready.log import swallowed
 from traceready.runtime import copy_model, set_mode
 from traceready.runtime.backend import CAPTURE_SEED
+from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
 from traceready.verification.inputs import Probe
 from traceready.verification.weights import Noise, jitter, perturb
@@ -29,6 +30,8 @@ class Trial:
     """Whether each run includes a backward pass."""
     shares_weights: bool = False
     """Whether copies may use the original's weights. That rules out `noise`."""
+    unrun: set[int] = field(default_factory=set, init=False)
+    """The inputs on which the original ran out of memory."""
 
     def copy(self, model: nn.Module) -> nn.Module:
         """A copy of `model` in this trial's state."""
@@ -72,7 +75,11 @@ class Trial:
     def _run(self, model: nn.Module, probes: Sequence[Probe]) -> list[Behaviour | None]:
         found: list[Behaviour | None] = [None] * len(probes)
         for index, probe in enumerate(probes):
-            with swallowing(f"running the original {self.describe(probe)}"):
+            try:
                 seed = self.seed_of(index)
                 found[index] = behaviour_of(model, model, probe.call, seed, self.gradients)
+            except Exception as error:
+                swallowed(f"running the original {self.describe(probe)}", error)
+                if is_out_of_memory(error):
+                    self.unrun.add(index)
         return found
