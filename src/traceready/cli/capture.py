@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ignore", action="append", default=[], metavar="RULES", help="leave out these rules")
     add("--device", default="cpu", help="where to capture: cpu (default), cuda or cuda:N")
     add("--train", action="store_true", help="capture in train mode")
+    add("--no-guards", action="store_true", help="leave the guards out of an ONNX graph")
     add_comparison_options(parser)
     add_timeout_option(parser, 900)
     add_format_option(parser)
@@ -76,7 +77,8 @@ def _capture(options: argparse.Namespace, target: str, file: Path) -> Iterator[A
     model, example = model_setup(options).load(options.seed)
     model.train(options.train)
     yield "preparing it"
-    capturer = Capturer(model, example, target, options.ignore, comparison_options(options, model))
+    chosen = comparison_options(options, model)
+    capturer = Capturer(model, example, target, options.ignore, chosen, not options.no_guards)
     yield f"capturing for {target}"
     try:
         outcome = capturer.run()

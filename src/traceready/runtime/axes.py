@@ -8,7 +8,7 @@ from torch import nn
 from torch.export import Dim
 
 from traceready.errors import TracereadyError
-from traceready.runtime.call import Call, positional_names
+from traceready.runtime.call import Axis, Call, positional_names
 
 Axes = Mapping[str, Iterable[int]]
 """Axes by tensor name: `{"x": (0, 2, 3)}`, or with a `Dim` for each, `{"x": {0: Dim("n")}}`."""
@@ -84,13 +84,12 @@ def _varies(dim: Any) -> bool:
     return not (dim is None or isinstance(dim, int) or dim == Dim.STATIC)
 
 
-def allows(dims: Dims, call: Call) -> bool:
-    """Whether the call's sizes keep to the range of each `Dim`, and to the ties between them."""
-    tensors = call.tensors
+def allows(dims: Dims, sizes: Mapping[Axis, int]) -> bool:
+    """Whether the sizes keep to the range of each `Dim`, and to the ties between them."""
     roots: dict[str, float] = {}
     for name, axes in dims.items():
         for axis, dim in axes.items():
-            size = tensors[name].shape[axis]
+            size = sizes[name, axis]
             if not (dim.min or 0) <= size <= (size if dim.max is None else dim.max):
                 return False
             if not hasattr(dim, "__name__"):  # Dim.AUTO and Dim.DYNAMIC are tied to nothing.

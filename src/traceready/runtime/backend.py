@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import import_module
@@ -17,6 +17,7 @@ from torch import nn
 from traceready.errors import TracereadyError
 from traceready.runtime.axes import Axes, Dims, as_dims
 from traceready.runtime.call import Call, Resize
+from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_model, load_buffers
 from traceready.runtime.locations import Location, Locator, enter, summarise
 from traceready.runtime.sandbox import quiet, sandbox
@@ -69,6 +70,10 @@ class Backend(ABC):
     """Whether the tracer tolerates the torch function mode that enforces a deadline."""
     has_own_random = False
     """Whether a program may draw other random numbers than eager, from the same seed."""
+    freezes_tests = False
+    """Whether a program may keep one outcome of a test on a size, and have no record of that."""
+    most_shapes = sys.maxsize
+    """How many unrelated shapes one program can be expected to take."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -76,6 +81,10 @@ class Backend(ABC):
     @abstractmethod
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         """Run torch's tracer. `model` and `call` are copies, which it may change."""
+
+    def best_program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
+        """The same for `capture`, which need not behave as torch's tracer does by default."""
+        return self.program_of(model, call, dims)
 
     def recognises(self, program: Any) -> bool:
         """Whether `program` is one of this target's. Nothing is imported to find out."""
@@ -114,6 +123,18 @@ class Backend(ABC):
         """Edit a program's results and eager's, by path, where no program could return eager's."""
         return
 
+    def size_conditions(self, graph: "Captured") -> list[SizeCondition]:
+        """What the tracer has assumed of the sizes of the inputs."""
+        return []
+
+    def guard_messages(self, graph: "Captured") -> Iterable[str]:
+        """The texts that the graph can raise, among which are those of its static values."""
+        return ()
+
+    def guarded(self, graph: "Captured", conditions: Sequence[SizeCondition], /) -> Any:
+        """A program that raises unless these hold, which are `size_conditions` without a guard."""
+        raise NotImplementedError
+
     def further_inputs(self, example: Call, others: list[Call], resize: Resize) -> list[Call]:
         """Calls that one graph must also get through. `others` are those that `verify` derived."""
         return []
@@ -147,6 +168,8 @@ class Captured:
     program: Any
     """torch's own object, such as a GraphModule or an ExportedProgram."""
     example: Call
+    assumed: Sequence[SizeCondition] = ()
+    """The conditions that the caller has promised to meet, so that the program has no guard."""
 
     @property
     def backend(self) -> Backend:
@@ -163,6 +186,9 @@ class Captured:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) != len(self.example.args):
             raise TypeError(f"the graph takes {len(self.example.args)} positional arguments")
+        sizes = replace(self.example, args=args, kwargs=kwargs).sizes if self.assumed else {}
+        if not all(condition.holds(sizes) for condition in self.assumed):
+            raise ValueError("the graph is not valid at these sizes")
         if kwargs.keys() == self.example.kwargs.keys():
             kwargs = {name: kwargs[name] for name in self.example.kwargs}
         return self.runner(Call(args, kwargs, self.example.positions))
@@ -212,17 +238,21 @@ def require_target(target: str) -> Backend:
     return backend_of(target)
 
 
-def capture_graph(model: nn.Module, target: str, call: Call, axes: Axes | None = None) -> Captured:
+def capture_graph(
+    model: nn.Module, target: str, call: Call, axes: Axes | None = None, *, best: bool = False
+) -> Captured:
     """Capture a copy of `model` as it is: in its present mode, on its device, with no fix.
 
-    `axes` are to stay dynamic. Raises CaptureError if the tracer fails.
+    `axes` are to stay dynamic. For `best`, see `Backend.best_program_of`.
+    Raises CaptureError if the tracer fails.
     """
     backend, dims = require_target(target), as_dims(axes or {}, call)
     subject = copy_model(model)
     locator = Locator(subject)
+    program_of = backend.best_program_of if best else backend.program_of
     try:
         with sandbox(CAPTURE_SEED):
-            graph = Captured(target, enter(backend.program_of, subject, call.clone(), dims), call)
+            graph = Captured(target, enter(program_of, subject, call.clone(), dims), call)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:

@@ -66,6 +66,12 @@ class Call:
         return {name: leaf for name, leaf in self.leaves.items() if isinstance(leaf, torch.Tensor)}
 
     @property
+    def sizes(self) -> "dict[Axis, int]":
+        """The size of every axis of every tensor."""
+        tensors = self.tensors.items()
+        return {(name, i): size for name, tensor in tensors for i, size in enumerate(tensor.shape)}
+
+    @property
     def device(self) -> torch.device:
         """Where the first tensor is."""
         return next((tensor.device for tensor in self.tensors.values()), torch.device("cpu"))

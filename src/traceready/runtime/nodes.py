@@ -1,6 +1,7 @@
 """What a node of an FX graph does, and the one way to write a guard into such a graph."""
 
 import operator
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,16 @@ from torch import fx
 
 from traceready.analysis.vocabulary import is_in_place
 from traceready.runtime.call import Call
+from traceready.runtime.conditions import Condition, Reason
 from traceready.runtime.locations import Location
 from traceready.runtime.private import is_mutable_operator
 
 CONSTANT = "tensor_constant"
 """Marks, in `node.meta`, a tensor that was neither parameter nor buffer in the model."""
 
+_MESSAGE = re.compile(
+    r"((?P<path>.*?):(?P<line>\d+): )?this graph is valid only while (?P<rest>.*)"
+)
 _UPDATES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _ASSIGNMENTS = {"setitem", "setattr", *(f"i{name}" for name in _UPDATES)}
 
@@ -54,6 +59,15 @@ def guard_message(claim: str, place: Location | None = None) -> str:
     """What a graph raises when `claim`, such as "a length is 3", no longer holds."""
     message = f"this graph is valid only while {claim}"
     return f"{place.path}:{place.line}: {message}: {place.code}" if place else message
+
+
+def guarded_claim(message: str) -> Condition | None:
+    """Read a `guard_message` back. None for any other text."""
+    if not (match := _MESSAGE.match(message)):
+        return None
+    place = Location(match["path"], int(match["line"])) if match["path"] else None
+    claim = match["rest"].removesuffix(f": {place.code}") if place else match["rest"]
+    return Condition(claim, place, Reason.TEST if claim.startswith("a test") else Reason.NUMBER)
 
 
 def add_guard(value: fx.Proxy, seen: Any, claim: str, place: Location | None = None) -> None:

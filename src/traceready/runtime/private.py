@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -130,31 +130,16 @@ def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]
     return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, torch.Tensor)]
 
 
-def ones_not_special() -> AbstractContextManager[None]:
-    """Stop export from fixing a size at 1 merely because the example makes it 1."""
-    from torch.fx.experimental import _config
+def apply_expression(expression: Any, values: dict[Any, Any]) -> Any:
+    """Evaluate one of torch's sympy expressions with Python's operators, as on FX Proxies."""
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-    patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    return patch
+    return sympy_interp(PythonReferenceAnalysis, values, expression)
 
 
-def broken_guards(fakes: Sequence[Any], real: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-    """Each assumption of a tracer that the `real` inputs break, given the `fakes` that it ran on.
+def python_source(expression: Any) -> str:
+    """One of torch's sympy expressions over sizes, in Python. It may use `math` and `torch`."""
+    from torch.utils._sympy.printers import PythonPrinter
 
-    Yields the `SLoc` of the assumption. For an equality, the value that was assumed and the
-    one that is needed follow; for another test, two Nones.
-    """
-    pairs = [pair for pair in zip(fakes, real, strict=True) if torch.is_tensor(pair[0])]
-    sizes: dict[Any, int] = {
-        symbol.node: size
-        for fake, tensor in pairs
-        for symbol, size in zip(fake.shape, tensor.shape, strict=True)
-        if isinstance(symbol, torch.SymInt)
-    }
-    values = {node._expr: size for node, size in sizes.items()}
-    for guard in next(iter(sizes)).shape_env.guards if sizes else ():
-        test = guard.expr
-        if not (outcome := test.subs(values)).free_symbols and not outcome:
-            is_value = test.is_Equality and test.rhs.is_number
-            sides = (test.rhs, test.lhs.subs(values)) if is_value else (None, None)
-            yield guard.sloc, *sides
+    return str(PythonPrinter().doprint(expression))

@@ -1,5 +1,6 @@
 """Decide whether a rewritten model, and each graph captured from it, equals the original."""
 
+from traceready.runtime.conditions import Condition
 from traceready.verification.comparison import Comparison, compare
 from traceready.verification.inputs import Probe, Probes, derive_inputs
 from traceready.verification.options import Options
@@ -8,6 +9,7 @@ from traceready.verification.verifier import Verifier, verify
 
 __all__ = [
     "Comparison",
+    "Condition",
     "Options",
     "Probe",
     "Probes",

@@ -18,6 +18,7 @@ from traceready.verification.behaviour import BUFFER, GRADIENT, INPUT
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.judging import Fault
 from traceready.verification.report import Clue, Result
+from traceready.verification.validity import EdgeProbe
 
 _MOST_FROZEN = 3
 
@@ -29,6 +30,10 @@ def explain(candidate: nn.Module, fault: Fault) -> tuple[Clue, ...]:
         # These run a model that is known to misbehave; the verdict stands without them.
         with swallowing("the search for a line to blame"), quiet(), torch.no_grad():
             clues += search(candidate, fault)
+    blamed = {(clue.location.path, clue.location.line) for clue in clues if clue.location}
+    for limit in fault.probe.breaks if isinstance(fault.probe, EdgeProbe) else ():
+        if limit.location and (limit.location.path, limit.location.line) not in blamed:
+            clues[:0] = Clue.at(limit.location, f"this input is the nearest to break {limit.text}")
     if not any(clue.location for clue in clues):
         name = fault.difference.name if fault.difference else ""
         owner = name.removeprefix(GRADIENT).removeprefix(BUFFER).rpartition(".")[0]

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import combinations, islice
 from typing import Literal, Self
 
 import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.log import swallowing
+from traceready.log import swallowed
 from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox
 from traceready.runtime.axes import allows
 from traceready.runtime.bounds import EagerInBounds
 from traceready.runtime.call import Axis
+from traceready.runtime.conditions import Sizes
+from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.values import fresh_like
 
 Dynamic = Literal["auto", "batch", "none"] | Axes
-Sizes = dict[Axis, int]
 
 
 @dataclass(frozen=True)
@@ -69,21 +70,7 @@ def derive_inputs(
 
     `dynamic` says which axes to vary. `limit` caps the derived inputs, the most telling first.
     """
-    declared = None if isinstance(dynamic, str) else as_dims(dynamic, example)
-    if declared is None and dynamic not in ("auto", "batch", "none"):
-        raise TracereadyError(f"dynamic must be auto, batch, none or axes by name, got {dynamic!r}")
-    prober = Prober(model, example, declared, seed)
-    if declared is not None:
-        free = [(name, axis) for name, axes in declared.items() for axis in axes]
-    else:
-        free = prober.free_axes(batch_only=dynamic == "batch") if dynamic != "none" else []
-    derived = list(islice(prober.probes(free), limit))
-    given = [Probe.of(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
-    axes = {name: dict(dims) for name, dims in (declared or {}).items()}
-    for name, axis in (axis for probe in (*derived, *given) for axis in probe.resized):
-        axes.setdefault(name, {}).setdefault(axis, torch.export.Dim.AUTO)
-    ordered = {name: dict(sorted(axes[name].items())) for name in example.tensors if name in axes}
-    return Probes((Probe("the example", example), *derived, *given), ordered)
+    return Prober(model, example, dynamic, seed).derive(extra, limit)
 
 
 def _form(call: Call) -> dict[str, object]:
@@ -107,26 +94,64 @@ def _smaller(size: int) -> list[int]:
 
 
 class Prober:
-    """Tries other sizes on a copy of the model."""
+    """Tries other sizes on a copy of the model, and learns which axes are tied to which."""
 
-    def __init__(self, model: nn.Module, example: Call, declared: Dims | None, seed: int) -> None:
-        self.model, self.example, self.declared = copy_model(model), example, declared
+    def __init__(self, model: nn.Module, example: Call, dynamic: Dynamic, seed: int) -> None:
+        self.declared = None if isinstance(dynamic, str) else as_dims(dynamic, example)
+        if self.declared is None and dynamic not in ("auto", "batch", "none"):
+            choices = "auto, batch, none or axes by name"
+            raise TracereadyError(f"dynamic must be {choices}, got {dynamic!r}")
+        self.model, self.example, self.dynamic = copy_model(model), example, dynamic
         self.generator = torch.Generator().manual_seed(seed)
-        self.sizes: Sizes = {
-            (name, axis): size
-            for name, tensor in example.tensors.items()
-            for axis, size in enumerate(tensor.shape)
-        }
+        self.sizes = example.sizes
+        self.groups: list[list[Axis]] = []
+        """The sets of axes that were found to change together."""
+        self.sums: dict[Axis, tuple[Axis, Axis]] = {}
+        """The axes that are as long as two others together."""
+        self.unrun: list[Call] = []
+        """The inputs on which the model ran out of memory."""
 
-    def free_axes(self, batch_only: bool) -> list[Axis]:
+    def derive(self, extra: Sequence[Call] = (), limit: int | None = None) -> Probes:
+        """See `derive_inputs`."""
+        example = self.example
+        derived = list(islice(self.probes(self._free_axes()), limit))
+        given = [Probe.of(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
+        axes = {name: dict(dims) for name, dims in (self.declared or {}).items()}
+        for name, axis in (axis for probe in (*derived, *given) for axis in probe.resized):
+            axes.setdefault(name, {}).setdefault(axis, torch.export.Dim.AUTO)
+        ordered = {n: dict(sorted(axes[n].items())) for n in example.tensors if n in axes}
+        return Probes((Probe("the example", example), *derived, *given), ordered)
+
+    def _free_axes(self) -> list[Axis]:
         """The axes to vary, leading ones first. A later axis of size 1 broadcasts, so it stays."""
-        leading = [axis for axis in self.sizes if axis[1] == 0]
-        if batch_only:
+        if self.declared is not None:
+            return [(name, axis) for name, axes in self.declared.items() for axis in axes]
+        leading = [axis for axis in self.sizes if axis[1] == 0 and self.dynamic != "none"]
+        if self.dynamic != "auto":
             return [axis for axis in leading if self.sizes[axis] == self.sizes[leading[0]]]
         return leading + [axis for axis, size in self.sizes.items() if axis[1] and size > 1]
 
+    def _find_sums(self, free: list[Axis]) -> None:
+        """Keep each sum of the example for which both parts can grow along with the whole."""
+        for whole, *parts in possible_sums(self.sizes, free):
+            is_part = any(whole in pair for pair in self.sums.values())
+            if is_part or not self.sums.keys().isdisjoint([whole, *parts]):
+                continue
+            self.sums[whole] = parts[0], parts[1]
+            left = [axis for axis in free if axis not in self.sums]
+            if not all(self._grow(part, left, []) for part in parts if part in free):
+                del self.sums[whole]
+
+    def untied(self) -> Iterator[Call]:
+        """For each sum, an input that breaks it, in case it holds in the example only by chance."""
+        for whole in self.sums:
+            sizes = ({whole: self.sizes[whole] + by} for by in (1, -1))
+            yield from (probe.call for probe in map(self.attempt, ("", ""), sizes) if probe)
+
     def probes(self, free: list[Axis]) -> Iterator[Probe]:
-        groups = list(self._groups(free))
+        self._find_sums(free)
+        groups = list(self._groups([axis for axis in free if axis not in self.sums]))
+        self.groups = [axes for axes, _ in groups]
         singles = [probe for _, probe in groups]
         yield from singles[:1]
         if len(groups) > 1:
@@ -150,19 +175,23 @@ class Prober:
         left = list(free)
         tried: list[list[Axis]] = []
         for axis in free:
-            if axis not in left:
-                continue
-            size = self.sizes[axis]
-            sizes = [2 * size, 3 * size] if axis[1] == 0 else _larger(size)
-            for companions in self._companions(axis, left):
-                if companions in tried:
-                    continue
+            if axis in left and (found := self._grow(axis, left, tried)):
+                left = [other for other in left if other not in found[0]]
+                yield found
+
+    def _grow(
+        self, axis: Axis, left: list[Axis], tried: list[list[Axis]]
+    ) -> tuple[list[Axis], Probe] | None:
+        """Change `axis` along with the first guess at its companions that the model accepts."""
+        size = self.sizes[axis]
+        sizes = [2 * size, 3 * size] if axis[1] == 0 else _larger(size)
+        for companions in self._companions(axis, left):
+            if companions not in tried:
                 tried.append(companions)
                 axes = sorted(companions, key=lambda other: other != axis)
                 if probe := self._first(axes, sizes + _smaller(size) + self._bounds(axis)):
-                    left = [other for other in left if other not in axes]
-                    yield axes, probe
-                    break
+                    return axes, probe
+        return None
 
     def _companions(self, axis: Axis, left: list[Axis]) -> list[list[Axis]]:
         """Guesses at which axes are tied to `axis`: as ids and their mask are, or in proportion,
@@ -209,20 +238,59 @@ class Prober:
         first = self.sizes[axes[0]]
         return {axis: self.sizes[axis] * size // first if first else size for axis in axes}
 
-    def attempt(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
-        """An input with fresh values and these sizes, if the model accepts it."""
-        tensors = {}
-        for name, tensor in self.example.tensors.items():
-            shape = [sizes.get((name, axis), size) for axis, size in enumerate(tensor.shape)]
-            tensors[name] = fresh_like(tensor, shape, scale, self.generator)
-        call = self.example.with_leaves(tensors)
-        if self.declared is not None and not allows(self.declared, call):
+    def free_sizes(self, call: Call) -> Sizes:
+        """The sizes of a call, without those that follow from others."""
+        return {axis: size for axis, size in call.sizes.items() if axis not in self.sums}
+
+    def completed(self, sizes: Mapping[Axis, int]) -> Sizes:
+        """The size of every axis: as given, else the sum of its parts, else as in the example."""
+        known = self.sizes | dict(sizes)
+        return known | {
+            whole: known[a] + known[b] for whole, (a, b) in self.sums.items() if whole not in sizes
+        }
+
+    def allows(self, sizes: Mapping[Axis, int]) -> bool:
+        """Whether the sizes keep to what the user has declared."""
+        return self.declared is None or allows(self.declared, self.completed(sizes))
+
+    def resized(self, sizes: Mapping[Axis, int], scale: float = 1) -> Call | None:
+        """An input with fresh values and these sizes, if they are allowed."""
+        if not self.allows(sizes):
             return None
-        with swallowing(f"trying {call} on the original"):
+        sizes, tensors = self.completed(sizes), {}
+        for name, tensor in self.example.tensors.items():
+            shape = [sizes[name, axis] for axis in range(tensor.dim())]
+            tensors[name] = fresh_like(tensor, shape, scale, self.generator)
+        return self.example.with_leaves(tensors)
+
+    def attempt(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
+        """The same as a probe, if the model accepts it."""
+        if (call := self.resized(sizes, scale)) is None:
+            return None
+        try:
             with sandbox(0), torch.no_grad(), EagerInBounds():
                 call.clone().apply(self.model)
-            return Probe.of(label, call, self.example)
-        return None
+        except Exception as error:
+            swallowed(f"trying {call} on the original", error)
+            if is_out_of_memory(error):
+                self.unrun.append(call)
+            return None
+        return Probe.of(label, call, self.example)
+
+
+def possible_sums(sizes: Sizes, free: list[Axis]) -> Iterator[tuple[Axis, Axis, Axis]]:
+    """Axes as long as two others together, in three tensors, like a mask over old and new tokens.
+
+    Of the parts that look alike, such as the layers of a cache, one stands for all.
+    """
+    parts = [axis for axis, size in sizes.items() if axis[1] and (axis in free or size == 1)]
+    kinds = {(sizes[axis], axis[1]): axis for axis in reversed(parts) if sizes[axis]}
+    for whole in (axis for axis in free if axis[1]):
+        for first, second in combinations(reversed(kinds.values()), 2):
+            is_apart = len({whole[0], first[0], second[0]}) == 3
+            is_sum = sizes[whole] == sizes[first] + sizes[second]
+            if is_apart and is_sum and (first in free or second in free):
+                yield whole, first, second
 
 
 def _size(probe: Probe, axis: Axis) -> int:

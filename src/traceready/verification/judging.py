@@ -71,6 +71,11 @@ class Judge:
     def __init__(self, tolerance: float | None = None, forgives_rounding: bool = False) -> None:
         self.tolerance, self.forgives_rounding = tolerance, forgives_rounding
         self.faults: list[Fault] = []
+        self.matched: list[Probe] = []
+        """The inputs on which no difference was found."""
+        self.excuses: Callable[[Probe], bool] = lambda probe: False
+        """Whether a graph may raise on an input. If it does, the input is only `excused`."""
+        self.excused: list[Probe] = []
         self.notes: list[str] = []
         self.trial: Trial | None = None
         """The last one that was replayed."""
@@ -154,10 +159,14 @@ class Judge:
             fault = Fault(verdict, summarise(error), trial, index, subject, None, error, remark)
             if module is not None:  # Keep in step with the original's state.
                 load_buffers(module, {name: want.buffers[name] for name in want.updated})
+            if verdict is Verdict.STATIC and self.excuses(probe):
+                self.excused.append(probe)
+                return None
         else:
             comparison = compare_behaviours(got, want, self.tolerance, backend)
             own_random = bool(backend and backend.has_own_random and want.random)
             if not (found := self._unexplained(comparison, trial, index, own_random, remark)):
+                self.matched.append(probe)
                 return None
             fault = Fault(Verdict.WRONG, str(found), trial, index, subject, found, None, remark)
         self.faults.append(fault)

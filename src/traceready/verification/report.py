@@ -11,9 +11,12 @@ from rich.padding import Padding
 from rich.text import Text
 
 from traceready.runtime import Location
+from traceready.runtime.conditions import Condition
 from traceready.runtime.tables import plain, table
+from traceready.verification.arms import Arm
 
 EAGER, PLACEMENT = "eager", "placement"
+_MOST_SHOWN = 6
 
 
 class Verdict(StrEnum):
@@ -73,6 +76,14 @@ class Result:
     notes: tuple[str, ...] = ()
     moved: "Result | None" = None
     """How the graph fares when captured on the CPU and then moved. It does not affect `ok`."""
+    conditions: tuple[Condition, ...] = ()
+    """What the graph needs of its inputs."""
+
+    @property
+    def validity(self) -> str:
+        """The conditions that limit the graph, in one line. Empty if there are none."""
+        limits = [str(condition) for condition in self.conditions if condition.is_limit]
+        return "; ".join(_first_of(limits))
 
     @property
     def location(self) -> Location | None:
@@ -105,6 +116,8 @@ class Report:
     fixed_shapes: bool = False
     required: tuple[str, ...] = ()
     """The targets that were asked for by name, which do not pass by being skipped."""
+    unreached: tuple[Arm, ...] = ()
+    """The arms of the model's branches that no input took, so that the verdicts omit them."""
 
     def __getitem__(self, name: str) -> Result:
         return {result.name: result for result in self.results}[name]
@@ -169,6 +182,9 @@ class Report:
             f"Axes varied: {varied}."
         )
         yield from self.notes
+        if self.unreached:
+            yield "No input reached these branches:"
+            yield from (f"  {line}" for line in _first_of([*map(str, self.unreached)]))
         skipped = ", ".join(r.name for r in self.results if r.verdict is Verdict.SKIPPED)
         if self.ok:
             yield "Passed." + (f" Not run: {skipped}." if skipped else "")
@@ -182,6 +198,12 @@ class Report:
     __repr__ = __str__
 
 
+def _first_of(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_SHOWN + 1:
+        return lines
+    return [*lines[:_MOST_SHOWN], f"and {len(lines) - _MOST_SHOWN} more, which the JSON lists"]
+
+
 def _explanation(result: Result) -> list[RenderableType]:
     lines = []
     for clue in result.clues:
@@ -189,6 +211,8 @@ def _explanation(result: Result) -> list[RenderableType]:
         if clue.location and clue.location.code:
             lines.append(f"    {clue.location.code}")
     lines += [f"see `traceready rule {rule}`" for rule in result.rules]
+    if result.validity:
+        lines.append(f"valid only while {result.validity}")
     lines += result.notes
     if result.moved and result.moved.verdict in (Verdict.FAILS, Verdict.WRONG):
         lines.append(

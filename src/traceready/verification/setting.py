@@ -1,8 +1,8 @@
 """Everything that the checks share: copies of the models on a device, inputs and trials."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,17 +10,19 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
-from traceready.runtime import Call, Dims, Locator, as_dims, copy_model, declared_axes, set_mode
+from traceready.runtime import Call, Dims, Locator, copy_model, declared_axes, set_mode
 from traceready.runtime.backend import Backend, Captured, adopt
 from traceready.runtime.call import Axis
 from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.devices import CPU, choose_device
-from traceready.verification.inputs import Dynamic, Probe, Prober, Probes, derive_inputs
+from traceready.verification.inputs import Dynamic, Probe, Prober, Probes
 from traceready.verification.judging import Judge
+from traceready.verification.limits import Limits
 from traceready.verification.options import Options
 from traceready.verification.report import EAGER
 from traceready.verification.trials import Trial
+from traceready.verification.validity import edge_probes
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
 
 
@@ -47,6 +49,8 @@ class Setting:
         self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
         self.device = self._usable_device()
         self.probes = self._derive()
+        self.edges = self.within_samples(edge_probes(self.limits.edges, self.probes.inputs), 0)
+        """The inputs of size 1, and those on both sides of the model's decisions."""
         self._trials: dict[tuple[bool, bool], Trial] = {}
 
     def _own(self, model: nn.Module) -> nn.Module:
@@ -105,14 +109,13 @@ class Setting:
             self.notes.append(
                 "The original runs on CUDA only, so no size was guessed but the batch."
             )
-        found = derive_inputs(
-            on(self.original, where),
-            self.example.to(where),
-            dynamic=dynamic,
-            extra=self._extra,
-            limit=self.options.samples,
-            seed=self.options.seed,
-        )
+        model = on(self.original, where)
+        self._prober = Prober(model, self.example.to(where), dynamic, self.options.seed)
+        found = self._prober.derive(self._extra, self.options.samples)
+        self.unrun = [f"{call}: the original ran out of memory" for call in self._prober.unrun]
+        """The derived inputs that could not be run."""
+        models = [model, on(self.candidate, where)] if self.has_candidate else [model]
+        self.limits = Limits(models, self._prober, found)
         varied = {axis for probe in found.inputs for axis in probe.resized}
         for name, axes in found.axes.items():
             if unvaried := [axis for axis in axes if (name, axis) not in varied]:
@@ -170,26 +173,25 @@ class Setting:
             self._trials[perturbed, training] = trial
         return self._trials[perturbed, training]
 
-    def further_trial(self, backend: Backend) -> Trial | None:
-        """The example, and then the inputs that `backend` asks for, if it asks for any."""
-        where = CPU if self._runs_on_cpu else self.device
-        example, *others = (probe.call.to(where) for probe in self.probes.inputs)
+    def within_samples(self, probes: Sequence[Probe], taken: int) -> list[Probe]:
+        """As many of `probes` as `samples` allows, after the ordinary ones and `taken` others."""
+        if self.options.samples is None:
+            return list(probes)
+        derived = len(self.probes.inputs) - 1 - len(self._extra)
+        return list(probes[: max(self.options.samples - derived - taken, 0)])
 
-        @cache
-        def prober() -> Prober:
-            declared = None if isinstance(self._dynamic, str) else as_dims(self._dynamic, example)
-            return Prober(on(self.original, where), example, declared, self.options.seed)
+    def further_probes(self, backend: Backend) -> list[Probe]:
+        """The inputs that `backend` asks for."""
+        example, *others = (p.call.to(self._prober.example.device) for p in self.probes.inputs)
 
         def resize(sizes: Mapping[Axis, int]) -> Call | None:
-            probe = prober().attempt("", sizes)
+            probe = self._prober.attempt(
+                "", {a: n for a, n in sizes.items() if a not in self._prober.sums}
+            )
             return probe.call if probe else None
 
-        calls = backend.further_inputs(example, others, resize)
-        probes = [
-            Probe.of(f"call {n}", call.to(self.device), example) for n, call in enumerate(calls, 2)
-        ]
-        first = next(self.trials(backend.name))
-        return replace(first, probes=[first.probes[0], *probes]) if probes else None
+        calls = enumerate(backend.further_inputs(example, others, resize), 2)
+        return [Probe.of(f"call {n}", call.to(self.device), example) for n, call in calls]
 
     def trials(self, check: str) -> Iterator[Trial]:
         """One for each mode and each kind of weights that the options ask for."""

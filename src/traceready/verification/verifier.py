@@ -1,6 +1,6 @@
 """Run the checks: eager, then each target, then placement."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,16 +18,19 @@ from traceready.runtime.backend import (
     installed_backends,
     unavailable,
 )
+from traceready.runtime.conditions import Reason, SizeCondition
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
+from traceready.verification.inputs import Probe
 from traceready.verification.judging import Fault, Judge, Subject
 from traceready.verification.options import Options
 from traceready.verification.placement import check_moved, check_placement
 from traceready.verification.report import EAGER, PLACEMENT, Clue, Report, Result, Verdict
 from traceready.verification.setting import Setting
 from traceready.verification.trials import Trial
+from traceready.verification.validity import Validity, needed_guards
 from traceready.verification.weights import perturb
 
 
@@ -67,6 +70,8 @@ class Verifier:
         self, original: nn.Module, candidate: Any, example: Call, options: Options
     ) -> None:
         self.options = options
+        self.accepts_limits = False
+        """Whether a graph passes that raises beyond a limit, such as a test in the model."""
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
         self._targets = parse_targets(targets) if targets or isinstance(targets, str) else ()
         self._named = () if options.targets is None else self._targets
@@ -98,17 +103,34 @@ class Verifier:
             results,
             str(setting.device),
             str(torch.__version__),
-            tuple(map(str, setting.probes.inputs)),
+            tuple(map(str, (*setting.probes.inputs, *setting.edges))),
             {name: axes for name, axes in setting.varied.items() if axes},
             tuple(setting.notes),
             self.options.fixed_shapes,
             self._named,
+            setting.limits.unreached,
         )
 
     def report_on(self, graph: Captured) -> Report:
         """Judge one graph. Later calls reuse the inputs and the original's results."""
         with overridden(self.setting, graph=graph):
             return self.report(list(self.check(graph.target))[-1])
+
+    def missing_guards(self, graph: Captured) -> list[SizeCondition]:
+        """The conditions of `graph` that it does not check, and that no run has made needless."""
+        conditions, setting = graph.backend.size_conditions(graph), self.setting
+        assumed = [one for one in conditions if one.origin is Reason.ASSUMPTION]
+        probes = [*setting.probes.inputs, *setting.edges]
+        small = [p for p in probes if not all(one.holds(p.call.sizes) for one in assumed)]
+        judge = setting.judge(graph.target)
+        with self._sandbox(), overridden(setting, graph=graph):
+            for trial in setting.trials(graph.target) if small else ():
+                if copy := self._graph(graph.target, trial, judge):
+                    trial = replace(trial, probes=small)
+                    for index in (i for i, want in enumerate(trial.expected) if want):
+                        judge.compare(trial, index, copy)
+        wrong = [fault.probe for fault in judge.faults if not fault.error]
+        return list(needed_guards(conditions, setting.limits, wrong, judge.matched))
 
     def report_failure(self, error: CaptureError) -> Report:
         return self.report(with_rules(_failure(error)))
@@ -136,15 +158,18 @@ class Verifier:
             reason = f"the candidate is a graph for {own} already: give the model to capture it"
             return Result(name, Verdict.SKIPPED, reason), None, None
         judge = self.setting.judge(name)
-        graph = None
+        validity = None
         try:
             if name == EAGER:
                 self._replay_eager(judge)
             else:
-                graph = self._replay_graphs(name, judge)
+                validity = self._replay_graphs(name, judge)
         except CaptureError as error:
             return _failure(error), None, None
-        result = judge.result(name)
+        for unrun in self.setting.unrun:
+            judge.not_run(unrun)
+        graph, conditions = (validity.graph, validity.conditions(judge)) if validity else (None, ())
+        result = replace(judge.result(name), conditions=conditions)
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
         if suspect and (drift := self.setting.unrepeatable):
             detail = f"the original is not deterministic: run twice with one seed, its {drift}"
@@ -166,10 +191,15 @@ class Verifier:
             judge.replay(trial, trial.copy(self.setting.subject))
             if self.options.gradients is not False and not judge.is_settled:
                 _replay_gradients(trial, trial.copy(self.setting.subject), judge)
+            if self.setting.edges and not trial.training and not judge.is_settled:
+                judge.replay(_then(trial, self.setting.edges), trial.copy(self.setting.subject))
+        for unrun in self.setting.limits.unrun:
+            judge.note(f"not run: {unrun}")
 
-    def _replay_graphs(self, target: str, judge: Judge) -> Captured | None:
-        """Capture and replay for each trial. Returns the first graph."""
-        first, backend = None, backend_of(target)
+    def _replay_graphs(self, target: str, judge: Judge) -> Validity | None:
+        """Capture and replay for each trial. Returns the conditions of the first graph."""
+        validity, last, backend = None, None, backend_of(target)
+        tried = [*self.setting.probes.inputs, *self.setting.edges]
         # A graph that accepts `train()` may still ignore it.
         is_switched = (
             self.options.mode == "both" and backend.follows_mode and not self.setting.graph
@@ -177,23 +207,39 @@ class Verifier:
         for trial in _usable(self.setting.trials(target), judge):
             if (graph := self._graph(target, trial, judge)) is None:
                 continue
-            first = first or graph
+            validity = validity or Validity(graph, self.setting.limits, tried, self.accepts_limits)
+            judge.excuses = validity.excuses
             # Replays change a graph's state, so each kind of replay gets its own copy.
-            spare = graph.copy() if self.options.gradients or is_switched else graph
+            last = trial, graph.copy()
             judge.replay(trial, graph)
             if self.options.gradients and not judge.is_settled:
-                _replay_gradients(trial, spare.copy(), judge)
-            if is_switched and spare.module is not None and not judge.is_settled:
+                _replay_gradients(trial, last[1].copy(), judge)
+            if (
+                is_switched
+                and not judge.is_settled
+                and (spare := last[1].copy()).module is not None
+            ):
                 other = self.setting.trial(bool(trial.noise), not trial.training)
                 set_mode(spare.module, other.training)
                 remark = f", after a capture in {'train' if trial.training else 'eval'} mode"
                 judge.replay(other, spare, remark)
-        last = first
-        if first and not judge.faults and (further := self.setting.further_trial(backend)):
-            if last := self._graph(target, further, judge):
-                judge.replay(further, last)
-        judge.notes += backend.remarks(last) if last else ()
-        return first
+        if validity and last and not judge.is_settled:
+            self._replay_limits(validity, *last, judge)
+        return validity
+
+    def _replay_limits(
+        self, validity: Validity, trial: Trial, graph: Captured, judge: Judge
+    ) -> None:
+        """Replay the inputs at each limit, and then those that the backend asks for."""
+        setting, most = self.setting, graph.backend.most_shapes
+        edges = [*setting.edges, *setting.within_samples(validity.probes, len(setting.edges))]
+        rounds = [edges[start : start + most] for start in range(0, len(edges), most)]
+        copy = graph
+        for probes in filter(None, [*rounds, setting.further_probes(graph.backend)]):
+            if not judge.is_settled:
+                judge.replay(_then(trial, probes), copy := graph.copy())
+        validity.note_unrun(judge)
+        judge.notes += graph.backend.remarks(copy)
 
     def _graph(self, target: str, trial: Trial, judge: Judge) -> Captured | None:
         """The graph for one trial: captured anew, or the given one in that trial's state."""
@@ -209,6 +255,11 @@ class Verifier:
         if graph.module is not None and graph.backend.follows_mode:
             set_mode(graph.module, trial.training)
         return graph
+
+
+def _then(trial: Trial, probes: Sequence[Probe]) -> Trial:
+    """The same state, on the example and then on these inputs."""
+    return replace(trial, probes=[trial.probes[0], *probes])
 
 
 def _usable(trials: Iterable[Trial], judge: Judge) -> Iterator[Trial]:

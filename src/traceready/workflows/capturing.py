@@ -27,12 +27,13 @@ def capture(
     kwargs: Mapping[str, Any] | None = None,
     *,
     ignore: str | Iterable[str] = (),
+    guards: bool = True,
     **options: Any,
 ) -> Any:
     """Prepare `model`, capture it, and return the graph once it has been compared with the model.
 
     The graph is for the model's present mode and the example's device. Each axis that can stay
-    dynamic does, and a warning names those that could not.
+    dynamic does, and a warning gives the conditions that are left.
 
     Args:
         model: The model. It is not changed.
@@ -40,6 +41,8 @@ def capture(
         target: "fx", "trace", "script", "export" or "onnx".
         kwargs: The example's keyword arguments.
         ignore: The rules or topics that `prepare` is not to apply.
+        guards: False leaves out the guards that torch's own graph lacks, which for ONNX is all of
+            them. The graph is then silently wrong outside the range that a warning gives.
         **options: The options of `verify`. The axes in `dynamic_shapes` must stay dynamic.
 
     Returns:
@@ -48,7 +51,7 @@ def capture(
     Raises:
         VerificationError: No graph was equal to the model. The error has the report.
     """
-    outcome = Capturer(model, Call.of(model, args, kwargs), target, ignore, options).run()
+    outcome = Capturer(model, Call.of(model, args, kwargs), target, ignore, options, guards).run()
     for caveat in outcome.caveats:
         warnings.warn(f"traceready.capture: {caveat}", stacklevel=2)
     return outcome.graph.program
@@ -71,8 +74,9 @@ class Capturer:
         target: str,
         ignore: str | Iterable[str],
         options: Mapping[str, Any],
+        guards: bool = True,
     ) -> None:
-        self.backend = require_target(target)
+        self.backend, self.guards = require_target(target), guards
         if not self.backend.is_portable:
             raise TracereadyError(f"{target} gives no graph to keep: use prepare, and then verify")
         if unfit := [name for name in options if name in _NOT_FOR_CAPTURE]:
@@ -84,6 +88,7 @@ class Capturer:
         ready = best_candidate(model, example, filter(None, (target, self.backend.via)), ignore)
         self._left = ready.changes.left
         self._verifier = Verifier(model, ready.model, example, self.options)
+        self._verifier.accepts_limits = True
         self._setting = self._verifier.setting
 
     def run(self) -> Outcome:
@@ -93,14 +98,18 @@ class Capturer:
         for axes, via in self._ways():
             try:
                 source = capture_graph(model, via, call).program if via else model
-                graph = capture_graph(source, self.backend.name, call, axes)
+                graph = capture_graph(source, self.backend.name, call, axes, best=True)
+                graph = self._guarded(graph)
             except CaptureError as error:
                 refusals.append(self._verifier.report_failure(error))
                 continue
             graph, report, caveats = self._after_passes(graph)
             if report.ok:
                 refusal = refusals[0].results[0].detail if via else None
-                caveats += (*self.backend.caveats(graph, model, refusal), *self._limits(report))
+                caveats += (
+                    *self.backend.caveats(graph, model, refusal),
+                    *self._limits(graph, report),
+                )
                 return Outcome(graph, report, caveats)
             refusals.append(report)
         raise VerificationError(replace(refusals[0], notes=(*refusals[0].notes, *self._advice())))
@@ -115,7 +124,11 @@ class Capturer:
             problem = f"the {graph.target} graph is right, but torch cannot save and load it"
             raise TracereadyError(f"{problem}: {summarise(error)}") from error
         if loaded is not None:
+            conditions = report.results[
+                0
+            ].conditions  # A file keeps its guards, but not their lines.
             report = self.judge(replace(graph, program=loaded))
+            report = replace(report, results=(replace(report.results[0], conditions=conditions),))
         if needed := ", ".join(self.backend.imports(graph.program)):
             caveats += (f"the graph calls Python code, so loading it imports {needed}",)
         return replace(report, notes=(*report.notes, *(f"Note: {text}" for text in caveats)))
@@ -133,10 +146,7 @@ class Capturer:
         )
 
     def _ways(self) -> Iterator[tuple[Dims, str | None]]:
-        """The dynamic axes and the target to go through, for each attempt in turn.
-
-        A graph that has lost its guards may need fewer dynamic axes to be right.
-        """
+        """The dynamic axes and the target to go through, for each attempt in turn."""
         axes = self._setting.dynamic_axes
         yield axes, None
         if self.backend.via:
@@ -146,6 +156,19 @@ class Capturer:
             if batch and batch != axes:
                 yield batch, None
             yield {}, None
+
+    def _guarded(self, graph: Captured) -> Captured:
+        """The graph with a guard for each of its conditions, unless the user wants none."""
+        if not (missing := self._verifier.missing_guards(graph)):
+            return graph
+        if not self.guards:
+            checked = [one for one in self.backend.size_conditions(graph) if one.is_guarded]
+            return replace(graph, assumed=[*checked, *missing])
+        try:
+            return replace(graph, program=self.backend.guarded(graph, missing))
+        except Exception as error:
+            reason = f"it cannot keep its conditions: {summarise(error)}"
+            raise CaptureError(graph.target, reason, None) from error
 
     def _after_passes(self, graph: Captured) -> Outcome:
         """The graph after those of its passes that leave it right."""
@@ -163,8 +186,14 @@ class Capturer:
                 caveats.append(f"left out because the graph then differed: {pass_name(step)}")
         return Outcome(graph, report or self.judge(graph), tuple(caveats))
 
-    def _limits(self, report: Report) -> Iterator[str]:
+    def _limits(self, graph: Captured, report: Report) -> Iterator[str]:
         result = report.results[0]
+        if graph.assumed:
+            valid = result.validity or "; ".join(map(str, result.conditions))
+            yield f"the graph has no guards, and may be silently wrong unless {valid}"
+        elif result.validity and not self.options.fixed_shapes:
+            yield f"the graph is valid only while {result.validity}"
+        yield from (note for note in result.notes if note.startswith("not run"))
         if result.verdict is Verdict.STATIC and not self.options.fixed_shapes:
             axes = "; ".join(f"{name} {list(fixed)}" for name, fixed in result.fixed_axes.items())
             where = f" See {result.location}." if result.location else ""

@@ -23,6 +23,7 @@ class Compile(Backend):
     entry_point = "compile"
     program_type = "torch._dynamo.eval_frame:OptimizedModule"
     is_movable = is_portable = is_quick = False
+    most_shapes = 4
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         return torch.compile(model, fullgraph=True, backend="eager")  # The first call compiles.

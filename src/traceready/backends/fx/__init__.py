@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx, nn
 
 from traceready.backends.fx.adapter import FxAdapter
@@ -25,6 +26,10 @@ class Fx(Backend):
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> fx.GraphModule:
         return without_dead_code(symbolic_trace(model, call))
+
+    def guard_messages(self, graph: Captured) -> list[str]:
+        checks = graph.program.graph.find_nodes(op="call_function", target=torch._assert)
+        return [str(node.args[-1]) for node in checks]
 
     def imports(self, program: Any) -> list[str]:
         calls = (node.target for node in program.graph.nodes if node.op == "call_function")

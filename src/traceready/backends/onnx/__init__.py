@@ -1,8 +1,7 @@
 """`torch.onnx.export` of an exported program, run with ONNX Runtime."""
 
 import ast
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,24 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.backends.export import export, frozen_in
+from traceready.backends.export import export
+from traceready.backends.export.conditions import (
+    conditions_of,
+    content_checks,
+    frozen_in,
+    tensor_inputs,
+)
+from traceready.backends.export.private import ones_not_special
 from traceready.backends.onnx.session import Session, align, runs_on_cuda
-from traceready.runtime import Backend, Call, Captured, Dims
+from traceready.log import swallowing
+from traceready.runtime import Backend, Call, Captured, Dims, copy_model
 from traceready.runtime.backend import FrozenValues
+from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.locations import in_text
 from traceready.runtime.steps import Step, steps_in
+
+_GUARDS, _LOST_CHECKS = "traceready.guards", "traceready.lost_checks"
+"""Keys of `model.meta`, which is not saved."""
 
 
 class Onnx(Backend):
@@ -27,6 +38,37 @@ class Onnx(Backend):
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         return torch.onnx.export(export(model, call, dims), dynamo=True, verbose=False)
+
+    def best_program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
+        """Export with as few guards as will do, since all are kept, and compute sizes exactly."""
+        with swallowing("an export in which a size of 1 is not special"), ones_not_special():
+            return _converted(export(copy_model(model, share_weights=True), call.clone(), dims))
+        return _converted(export(model, call, dims))
+
+    def size_conditions(self, graph: Captured) -> list[SizeCondition]:
+        kept: list[SizeCondition] | None = graph.program.model.meta.get(_GUARDS)
+        if kept is not None or graph.program.exported_program is None:
+            return kept or []
+        found = conditions_of(graph.program.exported_program, graph.example)
+        shapes = {name: value.shape for name, value in _inputs(graph).items()}
+        # The runtime checks a size that is a number in the type of an input, and nothing else.
+        return [
+            replace(one, is_guarded=all(isinstance(shapes[n][i], int) for n, i in one.axes))
+            for one in found
+        ]
+
+    def guarded(self, graph: Captured, conditions: Sequence[SizeCondition], /) -> Any:
+        from traceready.backends.onnx.guards import add_guards
+
+        model, fixed = graph.program.model, [c for c in self.size_conditions(graph) if c.is_guarded]
+        add_guards(model.graph, _inputs(graph), conditions)
+        model.meta[_GUARDS] = [*fixed, *(replace(one, is_guarded=True) for one in conditions)]
+        return graph.program
+
+    def caveats(self, graph: Captured, model: nn.Module, refusal: str | None) -> Iterator[str]:
+        for place in dict.fromkeys(graph.program.model.meta.get(_LOST_CHECKS, ())):
+            where = f" at {place}: {place.code}" if place else ""
+            yield f"ONNX has no assert, so the graph lacks the check on tensor contents{where}"
 
     def module(self, program: Any) -> None:
         return None
@@ -63,7 +105,31 @@ class Onnx(Backend):
         return steps
 
     def frozen_values(self, graph: Captured, model: nn.Module, call: Call) -> FrozenValues:
-        return frozen_in(graph.program.exported_program, call)  # ONNX has dropped its guards.
+        return frozen_in(graph.program.exported_program, graph.example, call)
+
+
+def _converted(exported: torch.export.ExportedProgram) -> Any:
+    from traceready.backends.onnx.arithmetic import compute_sizes_in_double
+
+    lost = list(content_checks(exported))
+    program: Any = torch.onnx.export(exported, dynamo=True, verbose=False, optimize=False)
+    compute_sizes_in_double(program.model.graph, program.exported_program.graph)
+    program.optimize()
+    program.model.meta[_LOST_CHECKS] = lost
+    return program
+
+
+def _inputs(graph: Captured) -> dict[str, Any]:
+    """The ONNX input for each tensor of the call."""
+    exported = graph.program.exported_program
+    names = [name for name in exported.graph_signature.user_inputs if isinstance(name, str)]
+    nodes = {node.name for node in exported.graph.find_nodes(op="placeholder")}
+    values = dict(
+        zip((n for n in names if n in nodes), graph.program.model.graph.inputs, strict=False)
+    )
+    return {
+        name: values[node.name] for name, node in tensor_inputs(exported, graph.example).items()
+    }
 
 
 def _is_tensor(node: Any) -> bool:

@@ -13,7 +13,7 @@ from torch import nn
 
 from traceready.backends.torchscript.adapters import ScriptAdapter, TraceAdapter
 from traceready.backends.torchscript.frozen import frozen_values
-from traceready.backends.torchscript.graphs import may_overrun, running, script_steps
+from traceready.backends.torchscript.graphs import may_overrun, running, script_nodes, script_steps
 from traceready.backends.torchscript.int_casts import RemoveIntCasts
 from traceready.backends.torchscript.int_casts import int_casts as casts_in
 from traceready.backends.torchscript.private import is_traced, script_types_kept_apart
@@ -35,6 +35,11 @@ class _TorchScript(Backend):
                 return script_arguments(graph.program, call).apply(graph.program)
 
         return run
+
+    def guard_messages(self, graph: Captured) -> Iterator[str]:
+        for node in script_nodes(graph.program.inlined_graph):
+            if node.kind() == "prim::Constant" and node.output().type().kind() == "StringType":
+                yield node.output().toIValue()
 
     def move(self, program: Any, device: torch.device) -> Any:
         if device.type != "meta":
@@ -64,6 +69,7 @@ class _TorchScript(Backend):
 class Trace(_TorchScript):
     entry_point = "jit.trace"
     adapter = TraceAdapter
+    freezes_tests = True
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         return trace(model, call)

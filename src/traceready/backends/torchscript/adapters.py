@@ -13,7 +13,7 @@ import torch
 from torch import fx, nn
 
 from traceready.backends.fx.tracing import without_dead_code
-from traceready.backends.torchscript.guards import Guards, Leeway, Site, Taken
+from traceready.backends.torchscript.guards import Guards, Taken
 from traceready.backends.torchscript.private import (
     is_scripted_as_child,
     is_trace_root,
@@ -42,7 +42,7 @@ class TraceAdapter(Adapter):
 
     taken: Taken | None = None
     """In a rehearsal, where the values are recorded instead."""
-    leeways: dict[tuple[bool, ...], Leeway] = field(default_factory=dict)
+    rehearsed: dict[tuple[bool, ...], list[Taken]] = field(default_factory=dict)
     """What the rehearsals showed, for each arrangement of training modes so far."""
 
     def forward(self, function: FunctionType, instance: nn.Module | None) -> Any:
@@ -53,28 +53,25 @@ class TraceAdapter(Adapter):
         @functools.wraps(function)
         def guarded(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             taken = {} if self.taken is None else self.taken
-            with Guards(model, self.preparation, lambda: self._leeway(model), taken).active():
+            with Guards(model, self.preparation, lambda: self._shown_right(model), taken).active():
                 output = function(model, *args, **kwargs)
             return _without_last_nones(output) if is_trace_root(model) else output
 
         return guarded
 
-    def _leeway(self, model: nn.Module) -> Leeway | None:
+    def _shown_right(self, model: nn.Module) -> list[Taken] | None:
         if self.taken is not None:
             return None
         modes = tuple(module.training for module in model.modules())
-        if modes not in self.leeways:
-            self.leeways[modes] = Leeway()
+        if modes not in self.rehearsed:
+            self.rehearsed[modes] = []
             if self.preparation.example.is_small:
                 with outside_trace(), suppress(CaptureError, TooSlow):
-                    self.leeways[modes] = self._rehearsed_leeway(model)
-        return self.leeways[modes]
+                    self.rehearsed[modes] = self._rehearse(model)
+        return self.rehearsed[modes]
 
-    def _rehearsed_leeway(self, model: nn.Module) -> Leeway:
-        """Find where a guard would only stop inputs on which the trace is right without it.
-
-        Such a line prints a value, say, or skips a resize that would change nothing.
-        """
+    def _rehearse(self, model: nn.Module) -> list[Taken]:
+        """The values that each line takes on those inputs for which the bare trace is right."""
         example, deadline = self.preparation.example, Deadline()
 
         def traced(call: Call) -> tuple[Captured, Taken]:
@@ -85,17 +82,10 @@ class TraceAdapter(Adapter):
 
         call = example.fitted(model)
         probes = [*derive_inputs(model, call).inputs, Probe("twice the size", call.map(_doubled))]
-        trial, (graph, taken) = example.trial(model, probes), traced(call)
-        harmless, harmful, right = set[Site](), set[Site](), []
+        trial, graph, judge = example.trial(model, probes), traced(call)[0], Judge()
         for index in (i for i, want in enumerate(trial.expected) if want is not None):
-            fault, others = Judge().compare(trial, index, graph), traced(probes[index].call)[1]
-            varied = {site for site in taken if taken[site] != others.get(site)}
-            if fault is None:
-                harmless |= varied
-                right.append(others)
-            elif fault.verdict is Verdict.WRONG:
-                harmful |= varied
-        return Leeway(frozenset(harmless - harmful), right)
+            judge.compare(trial, index, graph)
+        return [traced(probe.call)[1] for probe in judge.matched]
 
 
 def _doubled(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from traceready.backends.torchscript.private import outside_trace
-from traceready.preparation import Note, Preparation
+from traceready.preparation import Preparation
 from traceready.runtime import Location, Locator
 from traceready.runtime.nodes import guard_message
 from traceready.runtime.private import flatten
@@ -64,37 +64,30 @@ def _scripted(check: Callable[..., torch.Tensor]) -> Any:
         return torch.jit.script(check)
 
 
-class Leeway(NamedTuple):
-    """Where a trace was seen to be right although a line took other values."""
-
-    idle: frozenset[Site] = frozenset()
-    """The lines that need no guard, since the trace was right whenever their value differed."""
-    also: Sequence[Taken] = ()
-    """The values of each run in which the trace was right. Guards admit these too."""
-
-
 class Guards(TorchFunctionMode):
-    """Adds a guard for each value that leaves the trace, as far as `leeway()` calls for one.
+    """Adds a guard for each value that leaves the trace, and notes the value in `taken`.
 
-    Where that gives None, only ranks and dtypes are guarded. The values go into `taken`.
+    `shown_right()` has the values of the runs in which the trace was right, which guards admit
+    too. Where it gives None, only ranks and dtypes are guarded.
     """
 
     def __init__(
         self,
         model: nn.Module,
         preparation: Preparation,
-        leeway: Callable[[], Leeway | None],
+        shown_right: Callable[[], Sequence[Taken] | None],
         taken: Taken,
     ) -> None:
         super().__init__()
-        self.model, self.preparation, self.leeway, self.taken = model, preparation, leeway, taken
+        self.model, self.preparation = model, preparation
+        self.shown_right, self.taken = shown_right, taken
         self._locator = Locator(model)
         self._shapes: dict[int, tuple[torch.Size, torch.Tensor]] = {}
         self._sizes: dict[int, Any] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        names = {"len": self._len, "isinstance": self._isinstance}
+        names = {"len": self._len, "isinstance": self._isinstance, "range": self._range}
         with self.preparation.builtins_replaced(self.model, names), self:
             yield
 
@@ -106,6 +99,14 @@ class Guards(TorchFunctionMode):
         if id(value) in self._shapes:
             return self._shapes[id(value)][1].dim()  # Passes through this mode.
         return len(value)
+
+    def _range(self, *bounds: Any) -> range:
+        """The items of `range(0, n, 32)` depend only on how many there are, so that is guarded."""
+        if len(bounds) == 3 and [type(bound) for bound in bounds] == [int, torch.Tensor, int]:
+            start, stop, step = bounds
+            if step > 0:
+                return range(start, start + int((stop - start + step - 1) // step) * step, step)
+        return range(*bounds)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -164,16 +165,11 @@ class Guards(TorchFunctionMode):
         site = place.path, place.line
         turn = len(self.taken.setdefault(site, []))
         self.taken[site].append(shown)
-        if check not in (_same_rank, _same_dtype):
-            if (leeway := self.leeway()) is None:
-                return
-            if site in leeway.idle:
-                reason = "no guard in a trace: it was right without one where this value differed"
-                if (note := Note(*site, "", reason)) not in self.preparation.changes.left:
-                    self.preparation.changes.left.append(note)
-                return
-        if check is _same_value and leeway:
-            others = (other for run in leeway.also for other in run.get(site, ())[turn:][:1])
+        runs = () if check in (_same_rank, _same_dtype) else self.shown_right()
+        if runs is None:
+            return
+        if check is _same_value and runs:
+            others = (other for run in runs for other in run.get(site, ())[turn:][:1])
             numbers = sorted({n for n in others if type(n) is type(shown) is int and n != shown})
             shown = " or ".join(map(str, [shown, *numbers]))
             with outside_trace():

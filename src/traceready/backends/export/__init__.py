@@ -1,7 +1,8 @@
 """`torch.export.export`, not strict. It keeps guards of its own, so it needs little help."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -11,13 +12,14 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
+from traceready.backends.export import conditions, private
 from traceready.passes import NameConstants
 from traceready.preparation import Adapter
-from traceready.runtime import Backend, Call, Captured, Dims, Location, overridden
+from traceready.runtime import Backend, Call, Captured, Dims, overridden
 from traceready.runtime.backend import FrozenValues
+from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_program
-from traceready.runtime.locations import is_user_file
-from traceready.runtime.private import broken_guards, ones_not_special
+from traceready.runtime.private import flatten
 from traceready.verification import Verdict
 from traceready.verification.judging import Judge
 
@@ -32,41 +34,45 @@ def export(model: nn.Module, call: Call, dims: Dims) -> ExportedProgram:
             tensors[name] = tensors[name].repeat(repeats)
         shapes[tensors[name]] = axes
     call = call.with_leaves(tensors)
-    return torch.export.export(
-        model, call.args, call.kwargs, dynamic_shapes=shapes if dims else None, strict=False
-    )
+    with ExitStack() as stack:
+
+        def on_entry(module: nn.Module, *arguments: Any) -> None:
+            if env := _shape_env(arguments):
+                stack.enter_context(private.guards_located(env))
+
+        stack.enter_context(model.register_forward_pre_hook(on_entry, with_kwargs=True))
+        return torch.export.export(
+            model, call.args, call.kwargs, dynamic_shapes=shapes if dims else None, strict=False
+        )
 
 
-def frozen_in(program: ExportedProgram, call: Call) -> FrozenValues:
-    """The user's lines at which export assumed something of a size that `call` contradicts."""
-    inputs, leaves = program.graph.find_nodes(op="placeholder"), list(call.leaves.values())
-    fakes = [node.meta.get("val") for node in inputs[len(inputs) - len(leaves) :]]
-    for place, assumed, needed in broken_guards(fakes, leaves):
-        if is_user_file(getattr(frame := place.framework_loc, "filename", "<string>")):
-            text = f"a value is frozen at {assumed}; this input needs {needed}"
-            if assumed is None:
-                text = "the outcome of a test is frozen; this input needs the other"
-            yield text, Location(frame.filename, frame.lineno)
+def _shape_env(arguments: Any) -> private.ShapeEnv | None:
+    return private.shape_env_of(leaf for _, leaf in flatten(arguments)[0])
 
 
 class ExportAdapter(Adapter):
-    """Export fixes an input size that leads to a size of 1, as before a 1x1 feature map.
+    """Guards the tests that export would get wrong at a size of 1.
 
-    The `setting` turns that off, for a model whose graph then accepts more inputs.
+    Export also fixes an input size that leads to a size of 1, as before a 1x1 feature map. The
+    `setting` turns that off, for a model whose graph then accepts more inputs.
     """
 
     has_choice = True
 
     def forward(self, function: FunctionType, instance: nn.Module | None) -> Any:
-        if not self.setting or instance is None or not torch.compiler.is_compiling():
+        if instance is None or not torch.compiler.is_compiling():
             return None
 
         @functools.wraps(function)
-        def freed(*args: Any, **kwargs: Any) -> Any:
-            with ones_not_special():
+        def helped(*args: Any, **kwargs: Any) -> Any:
+            with ExitStack() as stack:
+                if self.setting:
+                    stack.enter_context(private.ones_not_special())
+                if env := _shape_env((args, kwargs)):
+                    stack.enter_context(private.unguarded_tests(env, conditions.guard_test_of_one))
                 return function(*args, **kwargs)
 
-        return freed
+        return helped
 
     def judged(self, attempt: Callable[[], Judge]) -> Judge:
         usual = attempt()
@@ -101,8 +107,14 @@ class Export(Backend):
         torch.export.save(program, file)
         return torch.export.load(file)
 
+    def size_conditions(self, graph: Captured) -> list[SizeCondition]:
+        return conditions.conditions_of(graph.program, graph.example)
+
+    def guarded(self, graph: Captured, bounds: Sequence[SizeCondition], /) -> ExportedProgram:
+        return conditions.with_lower_bounds(graph.program, graph.example, bounds)
+
     def frozen_values(self, graph: Captured, model: nn.Module, call: Call) -> FrozenValues:
-        return frozen_in(graph.program, call)
+        return conditions.frozen_in(graph.program, graph.example, call)
 
     def passes(self, graph: Captured, fixed_shapes: bool) -> list[Callable[[Any], Any]]:
         return [NameConstants()]

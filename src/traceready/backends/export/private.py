@@ -1,0 +1,94 @@
+"""The private parts of export: its record of symbolic sizes, called a ShapeEnv."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from traceback import FrameSummary
+from typing import Any, TypeAlias
+
+import torch
+
+from traceready.runtime import Location, Locator, overridden
+from traceready.runtime.locations import in_text, is_user_file
+
+ShapeEnv: TypeAlias = Any
+
+ASSERT_SIZES = torch.ops.aten._assert_scalar.default
+ASSERT_CONTENTS = (torch.ops.aten._assert_async.msg, torch.ops.aten._assert_async.default)
+
+
+def ones_not_special() -> AbstractContextManager[None]:
+    """Stop export from fixing a size at 1 merely because the example makes it 1."""
+    from torch.fx.experimental import _config
+
+    patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    return patch
+
+
+def shape_env_of(values: Iterable[Any]) -> ShapeEnv | None:
+    """The record behind the symbolic sizes of these tensors, if they have any."""
+    sizes: Iterable[Any] = (
+        size for value in values if torch.is_tensor(value) for size in value.shape
+    )
+    return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+
+
+def expressions(size: Any) -> tuple[Any, Any]:
+    """A symbolic value as it was made, and after all that has since been learnt of it."""
+    return size.node._expr, size.node.expr
+
+
+def guards(env: ShapeEnv) -> Iterator[tuple[Any, Location | None, bool]]:
+    """Each assumption, with the user's line and whether that line asked for it by itself."""
+    for guard in env.guards:
+        frame = guard.sloc.framework_loc
+        if is_user_file(getattr(frame, "filename", "<string>")):
+            yield guard.expr, Location(frame.filename, frame.lineno), True
+        else:
+            yield guard.expr, in_text(guard.sloc.maybe_user_loc or ""), False
+
+
+def guards_located(env: ShapeEnv) -> AbstractContextManager[None]:
+    """Have each new guard keep the user's line. By itself it keeps only torch's innermost."""
+    summarise, locator = env._get_stack_summary, Locator()
+
+    def summary(is_debug: bool = False, framework_loc: Any = None) -> Any:
+        place, text = summarise(is_debug, framework_loc or _asker())
+        if line := locator.here()[0]:
+            place = replace(place, maybe_user_loc=f'File "{line.path}", line {line.line}')
+        return place, text
+
+    return overridden(env, _get_stack_summary=summary)
+
+
+@contextmanager
+def unguarded_tests(
+    env: ShapeEnv, observe: Callable[[Any, bool, Location], None]
+) -> Iterator[None]:
+    """Call `observe` for each test in the user's code that export answers without a new guard."""
+    evaluate = env.evaluate_sym_node
+
+    def observed(node: Any, *args: Any, **kwargs: Any) -> Any:
+        count, outcome = len(env.guards), evaluate(node, *args, **kwargs)
+        if (
+            node.is_bool()
+            and len(env.guards) == count
+            and is_user_file((frame := _asker()).filename)
+        ):
+            observe(torch.SymBool(node), bool(outcome), Location(frame.filename, frame.lineno))
+        return outcome
+
+    with overridden(env, evaluate_sym_node=observed):
+        yield
+
+
+def _asker() -> Any:
+    """The innermost frame outside this file and torch's arithmetic on symbols."""
+    from torch.fx.experimental.symbolic_shapes import uninteresting_files
+
+    frame, passed = sys._getframe(1), {__file__, *uninteresting_files()}
+    while frame.f_back and frame.f_code.co_filename in passed:
+        frame = frame.f_back
+    code = frame.f_code
+    return FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False)

@@ -1,0 +1,112 @@
+"""Evaluate a piece of source in a running frame, if that is cheap and changes nothing."""
+
+import ast
+import builtins
+import operator
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+_FUNCTIONS = {abs, bool, divmod, float, hasattr, int, isinstance, len, list, max, min, pow, round}
+_FUNCTIONS |= {sum, tuple}
+_NUMERIC = {"ceil", "floor", "log", "log2", "prod", "sqrt", "trunc", "isqrt", "maximum", "minimum"}
+_SIZE_METHODS = {"size", "dim", "numel", "nelement", "ndimension", "bit_length"}
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+
+
+class Unknown(Exception):
+    """The expression would have to run the user's code."""
+
+
+class NeedsContents(Unknown):
+    """The expression computes on a tensor."""
+
+
+def evaluate(node: ast.expr, frame: FrameType) -> Any:
+    """The value that `node` has in `frame`. Raises `Unknown`, or what the expression raises."""
+
+    def value(node: ast.expr | None) -> Any:
+        return node and evaluate(node, frame)
+
+    def plain(node: ast.expr) -> Any:
+        if isinstance(found := value(node), torch.Tensor):
+            raise NeedsContents
+        return found
+
+    match node:
+        case ast.Constant():
+            return node.value
+        case ast.Name(id=name):
+            scopes = frame.f_locals, frame.f_globals, vars(builtins)
+            return next(scope for scope in scopes if name in scope)[name]
+        case ast.Attribute():
+            return getattr(value(node.value), node.attr)
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return (tuple if isinstance(node, ast.Tuple) else list)(map(value, items))
+        case ast.Slice():
+            return slice(value(node.lower), value(node.upper), value(node.step))
+        case ast.Subscript() if isinstance(whole := plain(node.value), tuple | list | dict):
+            return whole[plain(node.slice)]
+        case ast.UnaryOp():
+            return OPERATORS[type(node.op)](plain(node.operand))
+        case ast.BinOp():
+            return OPERATORS[type(node.op)](plain(node.left), plain(node.right))
+        case ast.NamedExpr():
+            return value(node.value)
+        case ast.IfExp():
+            return value(node.body if plain(node.test) else node.orelse)
+        case ast.BoolOp(values=[*first, last]):
+            for found in map(plain, first):
+                if bool(found) == isinstance(node.op, ast.Or):
+                    return found
+            return value(last)
+        case ast.Compare():
+            read = value if isinstance(node.ops[0], ast.Is | ast.IsNot) else plain
+            sides = [read(side) for side in (node.left, *node.comparators)]
+            return all(OPERATORS[type(op)](*sides[i : i + 2]) for i, op in enumerate(node.ops))
+        case ast.Call(func=ast.Attribute(attr=name)) if name in _SIZE_METHODS:
+            keywords = {str(keyword.arg): plain(keyword.value) for keyword in node.keywords}
+            return value(node.func)(*map(plain, node.args), **keywords)
+        case ast.Call():
+            function = value(node.func)
+            if isinstance(getattr(function, "__self__", None), torch.Tensor):
+                raise NeedsContents
+            read = value if function in (len, isinstance, hasattr) else plain
+            arguments = [read(argument) for argument in node.args]
+            is_cheap = all(not hasattr(one, "__next__") for one in arguments)
+            if is_cheap and not node.keywords and _is_pure(function):
+                return function(*arguments)
+    raise Unknown
+
+
+def _is_pure(function: Any) -> bool:
+    home = getattr(function, "__module__", None) or type(function).__module__
+    is_numeric = home in ("math", "numpy") and getattr(function, "__name__", "") in _NUMERIC
+    return is_numeric or function in _FUNCTIONS

@@ -1,0 +1,142 @@
+"""Each condition that is left stays in the graph, and `capture` says what it is valid for."""
+
+import warnings
+
+import onnx
+import pytest
+import torch
+from grading import load
+from marks import for_targets
+from stock import only_output
+from torch import nn
+from torch.export import Dim
+
+from traceready import capture, prepare
+from traceready.cli import main
+
+SOURCE = """
+import math
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    def forward(self, x):
+        {}
+        return x.sin()
+"""
+X = torch.randn(4, 20)
+WINDOW = "x = x.cumsum(1) if x.shape[1] > 64 else x"
+
+
+def model_with(*lines):
+    return load(SOURCE.format("\n        ".join(lines))).Model().eval()
+
+
+def captured(model, target, x=X, **options):
+    """A function that runs the graph, and the warnings of its capture."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        program = capture(model, (x,), target, **options)
+    graph = program.module() if target == "export" else program
+    said = [str(one.message) for one in caught if str(one.message).startswith("traceready")]
+    return lambda x: only_output(graph(x)), " ".join(said)
+
+
+@for_targets("fx", "trace", "export", "onnx")
+def test_a_graph_raises_past_its_threshold_and_the_warning_says_where(target):
+    graph, said = captured(model := model_with(WINDOW), target)
+    assert "valid only while x.shape[1] <= 64 (example_" in said and ".py:9)" in said
+    torch.testing.assert_close(graph(x := torch.randn(1, 64)), model(x))
+    with pytest.raises(Exception, match="valid only while|<= 64"):
+        graph(torch.randn(4, 65))
+
+
+@for_targets("fx", "trace", "export", "onnx")
+def test_a_graph_without_a_condition_has_no_warning(target):
+    graph, said = captured(model := nn.Linear(20, 3).eval(), target)
+    assert said == ""
+    torch.testing.assert_close(graph(X[:1]), model(X[:1]))
+
+
+def test_an_onnx_graph_without_a_condition_has_no_guard():
+    program = capture(nn.Linear(20, 3).eval(), (X,), "onnx")
+    assert [node.op_type for node in program.model.graph] == ["Gemm"]
+
+
+def test_a_declared_axis_may_have_a_limit_that_the_model_sets():
+    _, said = captured(model_with(WINDOW), "export", dynamic_shapes=({1: Dim.AUTO},))
+    assert "x.shape[1] <= 64" in said
+
+
+def test_onnx_guards_can_be_left_out():
+    graph, said = captured(model := model_with(WINDOW), "onnx", guards=False)
+    assert "has no guards" in said and "x.shape[1] <= 64" in said
+    assert not torch.allclose(graph(x := torch.randn(4, 65)), model(x))
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-guards"]])
+def test_the_saved_file_is_valid_onnx_and_names_no_folder(in_project, tmp_path, capsys, flags):
+    (tmp_path / "net.py").write_text(SOURCE.format(WINDOW))
+    assert main(["capture", "net.py:Model()", "--input", "4x20", "-o", "net.onnx", *flags]) == 0
+    assert "x.shape[1] <= 64 (net.py:9)" in capsys.readouterr().out
+    onnx.checker.check_model(saved := onnx.load(tmp_path / "net.onnx"), full_check=True)
+    guards = [node.name for node in saved.graph.node if "valid only" in node.name]
+    assert guards == (
+        [] if flags else ["net.py:9: this graph is valid only while x.shape[1] <= 64"]
+    )
+
+
+@pytest.mark.parametrize("target", ["export", "onnx"])
+@pytest.mark.parametrize(
+    "line", ["x = x + 1 if x.size(0) > 1 else x", "x = x.squeeze(0); x = x.softmax(x.ndim - 2)"]
+)
+def test_a_graph_that_is_wrong_for_a_batch_of_one_raises(target, line):
+    graph, said = captured(model := model_with(line), target)
+    assert "batch >= 2" in said
+    torch.testing.assert_close(graph(X[:2]), model(X[:2]))
+    with pytest.raises(Exception, match="valid only while"):
+        graph(X[:1])
+
+
+def test_the_guard_on_a_size_of_one_survives_saving(tmp_path):
+    model = model_with("if x.size(0) == 1:", "    x = x + 1")
+    stock = torch.export.export(prepare(model, (X,)), (X,), dynamic_shapes=({0: Dim("n")},))
+    for program in (stock, capture(model_with("x = x.squeeze(0); x = x + x.ndim"), (X,))):
+        torch.export.save(program, tmp_path / "graph.pt2")
+        for graph in (torch.export.load(tmp_path / "graph.pt2"), program.run_decompositions()):
+            assert graph.module()(X[:3]).shape == (3, 20)
+            with pytest.raises(RuntimeError, match="valid only while"):
+                graph.module()(X[:1])
+
+
+@pytest.mark.parametrize(
+    "size",
+    [
+        "int(x.shape[1] * 0.7)",
+        "math.ceil(x.shape[1] * 0.3)",
+        "round(x.shape[1] * 0.35)",
+        "math.floor(x.shape[1] / 1.1)",
+    ],
+)
+def test_onnx_computes_sizes_as_python_does(size):
+    graph, _ = captured(model := model_with(f"x = x[:, : {size}]"), "onnx")
+    inputs = [torch.randn(1, n) for n in range(4, 400)]
+    assert [graph(x).shape for x in inputs] == [model(x).shape for x in inputs]
+
+
+def test_a_check_on_contents_that_onnx_loses_is_named():
+    line = "torch._assert_async(x.isfinite().all(), 'not finite')"
+    assert line in captured(model_with(line), "onnx")[1]
+
+
+@pytest.mark.torchscript
+def test_a_trace_keeps_the_guards_that_no_sample_broke():
+    chunks = model_with("x = torch.cat([x[i : i + 32].cumsum(0) for i in range(0, len(x), 32)])")
+    graph = torch.jit.trace(prepare(chunks, (X,)), X)
+    torch.testing.assert_close(graph(x := torch.randn(29, 20)), chunks(x))
+    with pytest.raises(torch.jit.Error, match="valid only while"):
+        graph(torch.randn(100, 20))
+    ids, scaled = torch.arange(16), model_with("x = x / 2 if x.max().item() > 128 else x")
+    with pytest.raises(torch.jit.Error, match="valid only while"):
+        torch.jit.trace(prepare(scaled, (ids,)), ids)(ids + 500)
