@@ -70,8 +70,7 @@ def _is_complete(lines: list[str]) -> bool:
     """Whether these lines leave no bracket, string or backslash open."""
     bare = (line.strip() + "\n" for line in lines)
     try:
-        for _ in tokenize.generate_tokens(lambda: next(bare, "")):
-            pass
+        list(tokenize.generate_tokens(lambda: next(bare, "")))
     except (tokenize.TokenError, SyntaxError):
         return False
     return True

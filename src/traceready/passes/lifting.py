@@ -1,6 +1,7 @@
 """Make a graph a pure function of its parameters, its buffers and its inputs."""
 
 import re
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -137,12 +138,7 @@ class _Lifter(fx.Interpreter):
 
     def _after(self, last: fx.Node | None) -> list[fx.Node]:
         """The nodes made since `last`, the newest first."""
-        nodes = []
-        for node in reversed(self.new.nodes):
-            if node is last:
-                break
-            nodes.append(node)
-        return nodes
+        return list(takewhile(lambda node: node is not last, reversed(self.new.nodes)))
 
     def _input(self, tensor: torch.Tensor) -> fx.Proxy:
         return fx.Proxy(self.lifted[id(tensor)][2], self.tracer)

@@ -1,6 +1,6 @@
 """Counts of findings: by rule, and in the line that ends a run."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from traceready.batch import Result
@@ -10,18 +10,17 @@ from traceready.report.terminal import Printer
 
 
 def print_statistics(findings: Sequence[Finding], output_format: str, out: Printer) -> None:
-    by_rule: defaultdict[str, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        by_rule[finding.rule].append(finding)
+    totals = Counter(sorted(finding.rule for finding in findings))  # Ties go by name.
+    fixes = Counter((finding.rule, finding.fix) for finding in findings)
     rows = [
         {
-            "count": len(group),
-            "safe": sum(finding.fix == "safe" for finding in group),
-            "unsafe": sum(finding.fix == "unsafe" for finding in group),
-            "manual": sum(finding.fix is None for finding in group),
+            "count": count,
+            "safe": fixes[rule, "safe"],
+            "unsafe": fixes[rule, "unsafe"],
+            "manual": fixes[rule, None],
             "rule": rule,
         }
-        for rule, group in sorted(by_rule.items(), key=lambda item: (-len(item[1]), item[0]))
+        for rule, count in totals.most_common()
     ]
     if output_format == "json":
         print_json(rows, out)

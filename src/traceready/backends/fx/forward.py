@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
+from itertools import dropwhile
 from types import FunctionType
 from typing import Any
 
@@ -52,9 +53,7 @@ class Signature:
     def stub(self) -> FunctionType:
         """A function from which FX can read the names, defaults and annotations."""
         stub: FunctionType = eval(f"lambda {', '.join(['traced_root', *self.names])}: None")
-        defaults = [self.default(name) for name in self.names]
-        while defaults and defaults[0] is _EMPTY:
-            del defaults[0]
+        defaults = dropwhile(lambda value: value is _EMPTY, map(self.default, self.names))
         stub.__defaults__ = tuple(value if is_plain(value) else None for value in defaults)
         named = self.named.items()
         stub.__annotations__ = {n: p.annotation for n, p in named if p.annotation is not _EMPTY}

@@ -4,6 +4,7 @@ import dis
 import operator
 import sys
 from collections.abc import Iterator
+from functools import partialmethod
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -86,17 +87,10 @@ class KnownProxy(fx.Proxy):
             return getattr(self, name)(other)
         return NotImplemented
 
-    def __iadd__(self, other: Any) -> Any:
-        return self._update("add_", other)
-
-    def __isub__(self, other: Any) -> Any:
-        return self._update("sub_", other)
-
-    def __imul__(self, other: Any) -> Any:
-        return self._update("mul_", other)
-
-    def __itruediv__(self, other: Any) -> Any:
-        return self._update("div_", other)
+    __iadd__ = partialmethod(_update, "add_")
+    __isub__ = partialmethod(_update, "sub_")
+    __imul__ = partialmethod(_update, "mul_")
+    __itruediv__ = partialmethod(_update, "div_")
 
 
 class _KnownAttribute(KnownProxy, Attribute):
