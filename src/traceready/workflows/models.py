@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -55,12 +55,17 @@ class ModelSpec:
             ) from None
         return cls(Source.find(match["source"]), match["factory"], args, kwargs)
 
-    def build(self, module: ModuleType) -> "nn.Module":
-        """Build the model from its imported module, with a fixed seed."""
+    def build(
+        self, file: Path, load: Callable[[], ModuleType], checkpoint: str | None
+    ) -> "nn.Module":
+        """Import `file` through `load`, and build its model in eval mode, with a fixed seed."""
         from torch import nn
 
         from traceready.runtime import seeded
+        from traceready.verification.weights import load_checkpoint
 
+        with _reported(f"cannot import {file}"), seeded(0):
+            module = load()
         try:
             factory = attrgetter(self.factory)(module)
         except AttributeError:
@@ -71,6 +76,9 @@ class ModelSpec:
             )
         if not isinstance(model, nn.Module):
             raise TracereadyError(f"{self.factory} gives a {type(model).__name__}, not a Module")
+        model.eval()
+        if checkpoint:
+            load_checkpoint(model, checkpoint)
         return model
 
 
@@ -102,24 +110,16 @@ def _reported(what: str) -> Iterator[None]:
 
 def load_model(text: str, checkpoint: str | None = None) -> "nn.Module":
     """Import and build MODEL, in eval mode."""
-    from traceready.runtime import seeded
-
     spec = ModelSpec.parse(text)
-    with _reported(f"cannot import {spec.source.file}"), seeded(0):
-        module = spec.source.load()
-    return _finish(spec.build(module), checkpoint)
+    return spec.build(spec.source.file, spec.source.load, checkpoint)
 
 
 def load_pair(text: str, place: Path, checkpoint: str | None) -> tuple["nn.Module", "nn.Module"]:
     """The original, from the copy at `place`, and MODEL with the original's `state_dict`."""
-    from traceready.runtime import seeded
-
     spec = ModelSpec.parse(text)
     other = OtherCopy(spec.source, place)
     with other.active():
-        with _reported(f"cannot import {other.file}"), seeded(0):
-            module = other.load()
-        original = _finish(spec.build(module), checkpoint)
+        original = spec.build(other.file, other.load, checkpoint)
     # An import inside `forward` must find the original's modules too.
     running = ExitStack()
     original.register_forward_pre_hook(
@@ -130,15 +130,6 @@ def load_pair(text: str, place: Path, checkpoint: str | None) -> tuple["nn.Modul
     with suppress(RuntimeError):  # `verify` names the keys that differ, as a verdict.
         candidate.load_state_dict(original.state_dict())
     return original, candidate
-
-
-def _finish(model: "nn.Module", checkpoint: str | None) -> "nn.Module":
-    from traceready.verification.weights import load_checkpoint
-
-    model.eval()
-    if checkpoint:
-        load_checkpoint(model, checkpoint)
-    return model
 
 
 def load_example(model: "nn.Module", inputs: Sequence[str], seed: int = 0) -> "Call":
