@@ -63,7 +63,7 @@ class Facts:
         text = self.text(self.function.node)
         return any(snippet in text for snippet in snippets)
 
-    def is_elif(self, branch: ast.If) -> bool:
+    def is_elif(self, branch: ast.stmt) -> bool:
         return self.text(branch).startswith("elif")
 
     def is_in_try(self, node: ast.AST) -> bool:

@@ -13,8 +13,8 @@ Shape = tuple[int | None, ...]
 """None for an axis whose size differed from call to call."""
 
 RANK, COUNT = "rank", "count"
+_BINDERS = ast.Lambda | syntax.Comprehension
 _METHODS = {"dim": RANK, "ndimension": RANK, "numel": COUNT, "nelement": COUNT}
-_BINDERS = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _reads(facts: Facts) -> Iterator[Read]:
         elif attribute.attr == "shape" and isinstance(attribute.ctx, ast.Load):
             yield from _of_shape(attribute, attribute.value, facts)
     for call in index.of(ast.Call):
-        if tensor := facts.cast_of(call, "len", "builtins.len"):
+        if tensor := facts.cast_of(call, "builtins.len"):
             yield Read(call, tensor, 0)
         elif (tensor := syntax.method_call(call, *_METHODS)) and not call.args:
             yield Read(call, tensor, _METHODS[syntax.last_name(call.func)])
@@ -88,7 +88,7 @@ def _of_shape(shape: ast.expr, tensor: ast.expr, facts: Facts) -> Iterator[Read]
     node: ast.expr = shape
     part: int | slice | None = slice(None)
     outer = facts.parent(shape)
-    if isinstance(outer, ast.Call) and facts.cast_of(outer, "len", "builtins.len"):
+    if isinstance(outer, ast.Call) and facts.cast_of(outer, "builtins.len"):
         yield Read(outer, tensor, RANK)
         return
     if isinstance(outer, ast.Subscript) and (part := _literal(outer.slice)) is not None:
@@ -136,9 +136,8 @@ def _guardable(read: Read, facts: Facts) -> ast.stmt | None:
     if statement is function.node or isinstance(statement, ast.While | ast.Assert | ast.Raise):
         return None
     heads = [statement]
-    while _is_elif(heads[-1], outer_if := function.parent(heads[-1]), facts):
-        assert isinstance(outer_if, ast.If)
-        heads.append(outer_if)
+    while facts.is_elif(heads[-1]) and isinstance(above := function.parent(heads[-1]), ast.If):
+        heads.append(above)
     return None if any(map(_may_change_a_shape, heads)) else heads[-1]
 
 
@@ -147,10 +146,6 @@ def _binds(binder: ast.AST, names: set[str]) -> bool:
         return True  # These may run later.
     stored = (n for n in ast.walk(binder) if isinstance(n, ast.Name) and type(n.ctx) is ast.Store)
     return any(name.id in names for name in stored)
-
-
-def _is_elif(statement: ast.stmt, outer: ast.AST | None, facts: Facts) -> bool:
-    return isinstance(outer, ast.If) and facts.text(statement).startswith("elif")
 
 
 def _may_change_a_shape(statement: ast.stmt) -> bool:
