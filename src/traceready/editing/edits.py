@@ -66,7 +66,7 @@ class ChangeCall:
 
 @dataclass(eq=False, repr=False)
 class Annotate:
-    """Give a parameter, or the target of an assignment, a type."""
+    """Give a type to a parameter, or to the target of an assignment, that has none."""
 
     node: ast.arg | ast.expr
     annotation: Code

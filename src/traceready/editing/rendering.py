@@ -13,6 +13,8 @@ from traceready.editing.parentheses import binds_wrongly
 _Places = dict[str, list[tuple[ast.AST, ast.AST]]]
 _EMPTY = cst.Module([])
 _COMMA = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
+_LABELS = {cst.Attribute: "attr", cst.Param: "name", cst.FunctionDef: "name", cst.Arg: "keyword"}
+"""The fields in which a name is no variable."""
 
 
 def parse_expression(text: str) -> cst.BaseExpression:
@@ -135,20 +137,12 @@ class _Filler(cst.CSTTransformer):
         self.renderer = renderer
         self.holes = code.holes
         self.places = {name: list(found) for name, found in places.items()}
-        self.labels: set[cst.CSTNode] = set()
+        self.labels: set[cst.CSTNode | None] = set()
 
-    def visit_Attribute(self, node: cst.Attribute) -> None:
-        self.labels.add(node.attr)
-
-    def visit_Param(self, node: cst.Param) -> None:
-        self.labels.add(node.name)
-
-    def visit_FunctionDef(self, node: cst.FunctionDef) -> None:
-        self.labels.add(node.name)
-
-    def visit_Arg(self, node: cst.Arg) -> None:
-        if node.keyword:
-            self.labels.add(node.keyword)
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        if field := _LABELS.get(type(node)):
+            self.labels.add(getattr(node, field))
+        return True
 
     def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
         name = original_node.value

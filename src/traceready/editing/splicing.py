@@ -210,8 +210,6 @@ class Editor:
     def _annotating(self, edit: edits.Annotate) -> Splice:
         text = f": {text_of(self.renderer.expression(edit.annotation))}"
         start, end = self.source.span(edit.node)
-        if isinstance(edit.node, ast.arg) and edit.node.annotation:
-            return Splice(start, end, edit.node.arg + text)
         if isinstance(edit.node, ast.arg) and self.source.text[end] == "=":
             spaced = self.source.text[end + 1] in " \n"
             return Splice(end, end + 1, f"{text} =" + ("" if spaced else " "))
