@@ -5,7 +5,6 @@ worst, since no fix is safe only because its function is reached.
 """
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from traceready.analysis.project import Project
@@ -48,14 +47,10 @@ def _foreign_callers(text: str, name: str) -> tuple[tuple[str, str], ...]:
 
 
 def _callers(text: str, name: str) -> tuple[tuple[str, str], ...]:
-    return tuple(dict.fromkeys(_calls(text, name)))
-
-
-def _calls(text: str, name: str) -> Iterator[tuple[str, str]]:
     """For each call of `name`: the top-level definition and the function that it stands in."""
     if renamed := re.search(rf"{name} as (\w+)", text) if f"{name} as " in text else None:
         name = renamed[1]
-    at = text.find(f"{name}(")
+    calls, at = [], text.find(f"{name}(")
     while at >= 0:
         before = text[at - 1 : at]
         if not (before.isalnum() or before == "_" or text.endswith("def ", 0, at)):
@@ -67,5 +62,7 @@ def _calls(text: str, name: str) -> Iterator[tuple[str, str]]:
             if found and not (is_class and header.endswith("Function)")):  # No tracer enters.
                 level = found[1][0] if is_class and len(found) > 1 else ""
                 callers = [caller for indent, caller in found if indent == level]
-                yield found[0][1], (callers or [found[-1][1]])[-1]  # Or it is under `try` or `if`.
+                caller = (callers or [found[-1][1]])[-1]  # Or it is under `try` or `if`.
+                calls.append((found[0][1], caller))
         at = text.find(f"{name}(", at + 1)
+    return tuple(dict.fromkeys(calls))
