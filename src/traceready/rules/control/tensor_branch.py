@@ -117,11 +117,10 @@ def _is_finite(arm: ast.expr, facts: Facts) -> bool:
     """Whether the arm stays finite. If not, its zero gradient from `where` would become NaN."""
     for part in ast.walk(arm):
         if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Div | ast.Pow):
-            is_power = isinstance(part.op, ast.Pow)
-            whole = isinstance(exponent := syntax.number(part.right), int) and exponent > 0
-            if (is_power and not whole) or (not is_power and syntax.number(part.right) is None):
-                if facts.value(part).traced:
-                    return False
+            n = syntax.number(part.right)
+            is_tame = n is not None if isinstance(part.op, ast.Div) else type(n) is int and n > 0
+            if not is_tame and facts.value(part).traced:
+                return False
         elif isinstance(part, ast.Call) and facts.uses.operation(part) in _CAN_BE_INFINITE:
             return False
     return True

@@ -22,8 +22,8 @@ from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, Value, ru
 )
 def legacy_constructor(call: ast.Call, facts: Facts) -> Hit | None:
     """`torch.FloatTensor`, its family and `x.new` predate tracing, and freeze their sizes."""
-    if syntax.method_call(call, "type"):
-        return _cast(call, facts)
+    if tensor := syntax.method_call(call, "type"):
+        return _cast(call, tensor, facts)
     owner, options = syntax.method_call(call, "new"), _options(call.func, facts)
     if not (facts.value(owner).may_be_tensor if owner else options is not None):
         return None
@@ -47,12 +47,10 @@ def _options(node: ast.expr, facts: Facts) -> dict[str, Hole] | None:
     return options | ({"device": Quoted("cuda")} if library == "torch.cuda" else {})
 
 
-def _cast(call: ast.Call, facts: Facts) -> Hit | None:
+def _cast(call: ast.Call, tensor: ast.expr, facts: Facts) -> Hit | None:
     kind = syntax.only_argument(call)
     if not kind or not (options := _options(kind, facts)):
         return None
-    tensor = syntax.method_call(call, "type")
-    assert tensor
     new = Code("x.to(a, b)", x=tensor, a=options.get("device", Quoted("cpu")), b=options["dtype"])
     change = None if "device" in options else fix(Replace(call, new))
     return Hit(

@@ -71,15 +71,12 @@ def _stays_inside(step: ast.stmt, branch: ast.If, facts: Facts) -> bool:
 
 def _zero_unless(term: ast.expr) -> tuple[ast.expr, bool] | None:
     """What is 0 when the term is false, and whether that needs it not to be negative."""
-    if not isinstance(term, ast.Compare):
-        return None if isinstance(term, ast.BoolOp | ast.UnaryOp) else (term, False)
-    operator, bound, left = type(term.ops[0]), syntax.number(term.comparators[0]), term.left
-    if len(term.ops) == 1 and bound == 0 and operator in (ast.Gt, ast.NotEq):
-        return left, operator is ast.Gt
     match term:
+        case ast.Compare(n, [ast.Gt() | ast.NotEq() as op], [bound]) if syntax.number(bound) == 0:
+            return n, isinstance(op, ast.Gt)
         case ast.Compare(ast.BinOp(_, ast.Mod(), ast.Constant(2)), [ast.Eq()], [ast.Constant(1)]):
-            return left, False
-    return None
+            return term.left, False
+    return None if isinstance(term, ast.Compare | ast.BoolOp | ast.UnaryOp) else (term, False)
 
 
 def _spelling(node: ast.expr, facts: Facts) -> str:
@@ -113,9 +110,7 @@ def _step_of(amount: ast.expr, zeros: set[str], facts: Facts) -> ast.expr | None
 
 def _is_shortfall(amount: ast.expr, test: ast.expr, facts: Facts) -> bool:
     """Whether this is `m - n`, where the branch tests `n < m`."""
-    match test, facts.expanded(amount):
-        case ast.Compare(n, [ast.Lt()], [m]), ast.BinOp(left, ast.Sub(), right):
-            return syntax.same(left, m) and syntax.same(right, n)
-        case ast.Compare(m, [ast.Gt()], [n]), ast.BinOp(left, ast.Sub(), right):
-            return syntax.same(left, m) and syntax.same(right, n)
+    match test:
+        case ast.Compare(n, [ast.Lt()], [m]) | ast.Compare(m, [ast.Gt()], [n]):
+            return syntax.same(facts.expanded(amount), ast.BinOp(m, ast.Sub(), n))
     return False
