@@ -71,7 +71,7 @@ class Names:
             self._resolved[node] = found
         return self._resolved[node]
 
-    def lookup(self, name: str, scope: Scope, line: int = 0) -> Referent:
+    def lookup(self, name: str, scope: Scope, line: int) -> Referent:
         """What `name` means in `scope`. At the top level, that depends on the line."""
         inner = scope
         while inner.outer:

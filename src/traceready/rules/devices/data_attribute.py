@@ -19,7 +19,7 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
         return None
     statement = facts.function.statement(node)
     if not isinstance(node.ctx, ast.Load):
-        change = _straight_through(node, statement, facts)
+        change = _straight_through(node, statement)
         return Hit(node, "a graph does not record an assignment to `.data`", change)
     target = syntax.only_target(statement)
     if target and syntax.last_name(target) == "data":
@@ -49,7 +49,7 @@ def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
     return any(map(facts.uses.is_written, same)) or any(map(facts.may_change, ends))
 
 
-def _straight_through(node: ast.Attribute, statement: ast.stmt, facts: Facts) -> Fix | None:
+def _straight_through(node: ast.Attribute, statement: ast.stmt) -> Fix | None:
     """Rewrite `x.data = value` so that `x` has the new values and its old gradient."""
     value = getattr(statement, "value", None)
     if not value or syntax.only_target(statement) is not node or type(node.value) is not ast.Name:

@@ -23,7 +23,7 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     pooled, message = call.args[0], "this kernel fixes the input's size"
     plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
     causes = Cause.SIZE_AS_CONSTANT if is_helper else None  # The helper serves only the exporters.
-    if not plain or not _is_extent(kernel, pooled, facts):
+    if not plain or not _is_extent(kernel, facts):
         return Hit(call, message, None, causes)
     is_pair = facts.value(kernel).kind in SEQUENCES
     is_side = facts.value(kernel).is_int and facts.uses.is_pure(kernel)
@@ -40,12 +40,12 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     return Hit(call, message, change, causes)
 
 
-def _is_extent(kernel: ast.expr, pooled: ast.expr, facts: Facts) -> bool:
+def _is_extent(kernel: ast.expr, facts: Facts) -> bool:
     """Whether the kernel is made of unchanged sizes, and not of arithmetic on them."""
     if source := facts.definitions.assigned(kernel):
-        return _is_extent(source, pooled, facts)
+        return _is_extent(source, facts)
     if isinstance(kernel, syntax.Display):
-        return all(_is_extent(part, pooled, facts) for part in kernel.elts)
+        return all(_is_extent(part, facts) for part in kernel.elts)
     if isinstance(kernel, ast.Name):
         bindings = facts.definitions.reaching(kernel)
         return bool(bindings) and all(isinstance(facts.parent(b), ast.Tuple) for b in bindings)
