@@ -2,6 +2,7 @@
 
 import ast
 from functools import cached_property, partial
+from typing import TypeGuard
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.classes import Classes, Store
@@ -76,7 +77,7 @@ class Facts:
         """The full name of a library's object, such as "torch.zeros"; or ""."""
         return self.analysis.names.dotted(node, self.function)
 
-    def calls(self, node: ast.AST | None, *dotted: str) -> bool:
+    def calls(self, node: ast.AST | None, *dotted: str) -> TypeGuard[ast.Call]:
         return isinstance(node, ast.Call) and self.dotted(node.func) in dotted
 
     def called_name(self, node: ast.AST) -> str:

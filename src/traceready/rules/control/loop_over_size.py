@@ -20,11 +20,10 @@ def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts
 
 
 def _steps(source: ast.expr, facts: Facts) -> Traced:
-    if isinstance(source, ast.Call):
-        if facts.calls(source, "builtins.range"):
-            return max((arithmetic.follows_size(a, facts) for a in source.args), default=Traced.NO)
-        if facts.calls(source, "builtins.enumerate", "builtins.zip", "builtins.reversed"):
-            return max((_steps(given, facts) for given in source.args), default=Traced.NO)
+    if facts.calls(source, "builtins.range"):
+        return max((arithmetic.follows_size(a, facts) for a in source.args), default=Traced.NO)
+    if facts.calls(source, "builtins.enumerate", "builtins.zip", "builtins.reversed"):
+        return max((_steps(given, facts) for given in source.args), default=Traced.NO)
     value = facts.value(source)
     return value.traced if value.is_tensor and not value.presumed else Traced.NO
 

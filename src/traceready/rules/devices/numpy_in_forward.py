@@ -65,7 +65,7 @@ def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
     inside: ast.Call | None = None
     for end in facts.uses.ends(call, carrier):
         conversion = facts.parent(end)
-        if not isinstance(conversion, ast.Call) or not facts.calls(conversion, *_TO_TENSOR):
+        if not facts.calls(conversion, *_TO_TENSOR):
             return None
         options = syntax.keywords(conversion)
         if conversion.args != [end] or options.keys() - {"dtype", "device"}:

@@ -24,7 +24,7 @@ _FORWARDS = {
 def super_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """TorchScript does not know `super()`."""
     owner, cls = syntax.method_call(call, "forward"), facts.cls
-    if not isinstance(owner, ast.Call) or not facts.calls(owner, "builtins.super") or not cls:
+    if not facts.calls(owner, "builtins.super") or not cls:
         return None
     relatives = [cls, *facts.classes.subclasses(cls)]
     is_linear = all(len(relative.node.bases) == 1 for relative in relatives)

@@ -26,11 +26,7 @@ def padding_in(branch: ast.If, facts: Facts) -> ast.Call | None:
     """The call in `if <sizes>: x = F.pad(x, ...)`, before which the amounts may be worked out."""
     *steps, last = branch.body
     call = getattr(last, "value", None)
-    if (
-        branch.orelse
-        or not isinstance(call, ast.Call)
-        or not facts.calls(call, "torch.nn.functional.pad")
-    ):
+    if branch.orelse or not facts.calls(call, "torch.nn.functional.pad"):
         return None
     if not all(isinstance(syntax.only_target(step), ast.Name) for step in steps):
         return None

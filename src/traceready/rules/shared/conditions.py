@@ -32,7 +32,7 @@ def asks_for_tensor(test: ast.expr, facts: Facts) -> bool:
     if isinstance(test, ast.BoolOp) and "_is_proxy(" in facts.text(test):
         return False
     for part in ast.walk(test):
-        if isinstance(part, ast.Call) and facts.calls(part, *_TYPE_TESTS) and part.args:
+        if facts.calls(part, *_TYPE_TESTS) and part.args:
             named = "tensor" in facts.text(part.args[-1] if part.args[1:] else part.func).lower()
             if named and facts.value(part.args[0]).is_proxy:
                 return True

@@ -27,7 +27,7 @@ def takes_as_shape(call: ast.Call | None, facts: Facts) -> bool:
 
 def copied_shape(node: ast.expr, facts: Facts) -> ast.expr | None:
     """`shape` in `map(int, shape)` and in `[int(n) for n in shape]`."""
-    if isinstance(node, ast.Call) and facts.calls(node, "builtins.map") and len(node.args) == 2:
+    if facts.calls(node, "builtins.map") and len(node.args) == 2:
         return node.args[1] if facts.dotted(node.args[0]) == "builtins.int" else None
     if isinstance(node, ast.ListComp | ast.GeneratorExp) and len(node.generators) == 1:
         loop, element = node.generators[0], facts.cast_of(node.elt, "builtins.int") or node.elt
