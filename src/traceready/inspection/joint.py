@@ -183,10 +183,8 @@ def _checked(
         results = found.graph(*(tensors[entry.kind, entry.name] for entry in found.inputs))
     keys = [(entry.kind, entry.name) for entry in found.outputs]
     got = {key: snapshot(result) for key, result in zip(keys, results, strict=True)}
-    ties, parts = (
-        _first_names(model),
-        {name: t for (kind, name), t in got.items() if kind == GRADIENT},
-    )
+    ties = _first_names(model)
+    parts = {name: t for (kind, name), t in got.items() if kind == GRADIENT}
     for name in parts.keys() & ties.keys():
         shares = [part for other, part in parts.items() if ties.get(other) == ties[name]]
         got[GRADIENT, name] = torch.stack(shares).sum(0)

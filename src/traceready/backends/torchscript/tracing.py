@@ -55,9 +55,8 @@ def script_arguments(module: torch.jit.ScriptModule, call: Call) -> Call:
         return call
     tensors = {_identifier(name): tensor for name, tensor in call.tensors.items()}
     parameters = script_parameters(module)
-    if set(parameters) != set(tensors) and not is_traced(
-        module
-    ):  # A loaded trace looks like a script.
+    is_match = set(parameters) == set(tensors)
+    if not is_match and not is_traced(module):  # A loaded trace looks like a script.
         return call
-    names = tuple(parameters if set(parameters) == set(tensors) else tensors)
+    names = tuple(parameters if is_match else tensors)
     return Call(tuple(tensors[name] for name in names), {}, names)
