@@ -2,6 +2,7 @@
 
 import ast
 from functools import cached_property, partial
+from typing import TypeGuard
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.classes import Classes, Store
@@ -63,7 +64,7 @@ class Facts:
         text = self.text(self.function.node)
         return any(snippet in text for snippet in snippets)
 
-    def is_elif(self, branch: ast.If) -> bool:
+    def is_elif(self, branch: ast.stmt) -> bool:
         return self.text(branch).startswith("elif")
 
     def is_in_try(self, node: ast.AST) -> bool:
@@ -76,7 +77,7 @@ class Facts:
         """The full name of a library's object, such as "torch.zeros"; or ""."""
         return self.analysis.names.dotted(node, self.function)
 
-    def calls(self, node: ast.AST | None, *dotted: str) -> bool:
+    def calls(self, node: ast.AST | None, *dotted: str) -> TypeGuard[ast.Call]:
         return isinstance(node, ast.Call) and self.dotted(node.func) in dotted
 
     def called_name(self, node: ast.AST) -> str:
