@@ -58,13 +58,13 @@ TUPLE_RESULTS = words(
 )
 PAIR_WITH_DIM = words("max min median")
 
-TENSOR_METHODS = SIZED_METHODS | words(
+TENSOR_METHODS = (SIZED_METHODS - {"reshape", "repeat", "tile"}) | words(
     "size dim numel nelement ndimension permute unsqueeze contiguous view_as expand_as type_as "
     "masked_fill masked_fill_ chunk unbind narrow detach softmax sigmoid tanh relu clamp pow "
     "matmul bmm mm gather scatter scatter_ index_select float long half double abs exp topk "
-    "unflatten unfold new_full new_tensor new cuda is_cuda device requires_grad norm mul add div "
+    "unflatten unfold new_full new_tensor new cuda is_cuda device requires_grad norm mul div "
     "mul_ add_ sqrt clone"
-) - {"reshape", "repeat", "tile", "add"}
+)
 """Attributes that show their owner to be a tensor, unless it is known to be something else."""
 ARRAY_METHODS = words("shape ndim dtype reshape transpose flatten squeeze sum mean max min repeat")
 """Attributes that tensors share with numpy arrays."""
