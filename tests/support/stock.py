@@ -38,8 +38,8 @@ def program_type(target):
 
 
 def only_output(output):
-    """The result of a graph with one output, which ONNX gives as a list."""
-    return output[0] if isinstance(output, list) else output
+    """The result of a graph with one output, which ONNX gives in a sequence."""
+    return output[0] if isinstance(output, list | tuple) else output
 
 
 def reloaded(script_module):

@@ -73,6 +73,8 @@ def test_a_declared_axis_keeps_its_name_and_its_range():
         ("F.max_pool2d(x, 2, ceil_mode=True).shape[2] >= 100", "height <= 198"),
         ("x.shape[2] * x.shape[3] > 4096", "height <= 256, as in x=2x3x256x16"),
         ("x.shape[2] > 40 and x.shape[3] > 90", "width <= 90, as in x=2x3x41x90"),
+        ("len(x[0, 0].T) > 60", "width <= 60"),
+        ("(lambda t: t.shape[2])(x) > 3000", None),
         ("min(x.shape[2:]) > 60", None),
         ("x.shape[3] % 37 == 0", None),
     ],
@@ -102,8 +104,9 @@ def test_a_bound_that_is_off_by_one():
 
 @for_targets("trace", "export", "onnx")
 def test_size_one_is_always_tried(target):
-    model = model_with("x = x.squeeze(0)", "x = x.sum(x.ndim - 1).softmax(x.ndim - 3)")
-    assert "x=1x3x12x16" in checked(model, target=target)[target].detail
+    model = model_with("x = x.squeeze()", "x = x + x.ndim")
+    result = checked(model, target=target)[target]
+    assert result.verdict == "wrong" and "a size of 1" in result.detail
 
 
 def test_what_only_an_operator_rules_out_is_ok_and_stated():

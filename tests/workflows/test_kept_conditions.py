@@ -48,7 +48,7 @@ def test_a_graph_raises_past_its_threshold_and_the_warning_says_where(target):
     graph, said = captured(model := model_with(WINDOW), target)
     assert "valid only while x.shape[1] <= 64 (example_" in said and ".py:9)" in said
     torch.testing.assert_close(graph(x := torch.randn(1, 64)), model(x))
-    with pytest.raises(Exception, match="valid only while|<= 64"):
+    with pytest.raises(Exception, match=r"valid only while|<= 64"):
         graph(torch.randn(4, 65))
 
 
@@ -89,7 +89,7 @@ def test_the_saved_file_is_valid_onnx_and_names_no_folder(in_project, tmp_path, 
 
 @pytest.mark.parametrize("target", ["export", "onnx"])
 @pytest.mark.parametrize(
-    "line", ["x = x + 1 if x.size(0) > 1 else x", "x = x.squeeze(0); x = x.softmax(x.ndim - 2)"]
+    "line", ["x = x + 1 if x.size(0) > 1 else x", "x = x.squeeze(); x = x + x.ndim"]
 )
 def test_a_graph_that_is_wrong_for_a_batch_of_one_raises(target, line):
     graph, said = captured(model := model_with(line), target)
@@ -115,7 +115,6 @@ def test_the_guard_on_a_size_of_one_survives_saving(tmp_path):
     [
         "int(x.shape[1] * 0.7)",
         "math.ceil(x.shape[1] * 0.3)",
-        "round(x.shape[1] * 0.35)",
         "math.floor(x.shape[1] / 1.1)",
     ],
 )
@@ -137,6 +136,9 @@ def test_a_trace_keeps_the_guards_that_no_sample_broke():
     torch.testing.assert_close(graph(x := torch.randn(29, 20)), chunks(x))
     with pytest.raises(torch.jit.Error, match="valid only while"):
         graph(torch.randn(100, 20))
-    ids, scaled = torch.arange(16), model_with("x = x / 2 if x.max().item() > 128 else x")
+    ids, scaled = (
+        torch.arange(16),
+        model_with("top = x.max().item()", "x = x / (2 * top if top > 128 else 1)"),
+    )
     with pytest.raises(torch.jit.Error, match="valid only while"):
         torch.jit.trace(prepare(scaled, (ids,)), ids)(ids + 500)

@@ -45,6 +45,11 @@ class Site:
     only_if: tuple[tuple[ast.expr, bool], ...]
     """The tests on its own statement that lead to it, as in `a and b`, with their outcomes."""
 
+    @property
+    def is_order(self) -> bool:
+        ordering = ast.Lt | ast.LtE | ast.Gt | ast.GtE
+        return isinstance(self.node, ast.Compare) and isinstance(self.node.ops[0], ordering)
+
     def decisions(self, frame: FrameType) -> list[Decision]:
         """What it is about to decide. Raises if that cannot be told."""
         return list(_decisions(self.node, lambda node: evaluate(node, frame)))

@@ -16,12 +16,14 @@ from typing import NamedTuple
 from traceready.runtime import Call
 from traceready.runtime.call import Axis
 from traceready.runtime.conditions import Condition, Reason, Sizes, size_text
+from traceready.verification.arms import unreached
 from traceready.verification.decisions import Decision, Kind, Site
 from traceready.verification.naming import AxisNames
 from traceready.verification.rays import GROWTH, Ray, Runs, TooLarge
 from traceready.verification.watching import Key, Watched
 
 _MOST_RUNS = 150
+_FAR = 10_000
 _MOST_TRIES = 24
 _MOST_PER_SITE = 4  # One for each stage of a pyramid, and not for each turn of a loop.
 
@@ -102,6 +104,19 @@ class EdgeFinder:
                 self._turn(key, base, rays)
         for site in self._turned:
             self.unrun.pop(site, None)
+
+    def try_far(self) -> None:
+        """For the tests that could not be read, add a large input if it takes a new arm."""
+        example = self.runs.example
+        for ray in self.rays(example):
+            if example.unread.isdisjoint(arm.location for arm in unreached(self.runs.all)):
+                return
+            before, position = set(unreached(self.runs.all)), max(ray.start, 1)
+            with suppress(TooLarge):
+                while position < _FAR and (run := ray.accepted(position := position * GROWTH)):
+                    if before - set(unreached(self.runs.all)):
+                        self.edges.append(Edge("a large input", run.call))
+                        break
 
     def _turn(self, key: Key, base: Watched, rays: list[Ray]) -> None:
         site, decision, is_turned = key[0], base.decisions[key], False

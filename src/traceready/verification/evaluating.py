@@ -9,10 +9,13 @@ from typing import Any
 
 import torch
 
-_FUNCTIONS = {abs, bool, divmod, float, hasattr, int, isinstance, len, list, max, min, pow, round}
+from traceready.runtime.nodes import writes_in_place
+
+_FUNCTIONS = {abs, bool, divmod, float, hasattr, int, isinstance, list, max, min, pow, round}
 _FUNCTIONS |= {sum, tuple}
 _NUMERIC = {"ceil", "floor", "log", "log2", "prod", "sqrt", "trunc", "isqrt", "maximum", "minimum"}
-_SIZE_METHODS = {"size", "dim", "numel", "nelement", "ndimension", "bit_length"}
+_INDEXED = (tuple, list, dict, torch.Tensor)
+_SIZES = {"shape", "ndim", "size", "dim", "numel", "nelement", "ndimension", "bit_length"}
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -49,14 +52,17 @@ class NeedsContents(Unknown):
     """The expression computes on a tensor."""
 
 
-def evaluate(node: ast.expr, frame: FrameType) -> Any:
-    """The value that `node` has in `frame`. Raises `Unknown`, or what the expression raises."""
+def evaluate(node: ast.expr, frame: FrameType, is_measured: bool = False) -> Any:
+    """The value that `node` has in `frame`. Raises `Unknown`, or what the expression raises.
+
+    It computes on tensors only if the result `is_measured`, as in `len(x.flatten())`.
+    """
 
     def value(node: ast.expr | None) -> Any:
-        return node and evaluate(node, frame)
+        return node and evaluate(node, frame, is_measured)
 
     def plain(node: ast.expr) -> Any:
-        if isinstance(found := value(node), torch.Tensor):
+        if isinstance(found := value(node), torch.Tensor) and not is_measured:
             raise NeedsContents
         return found
 
@@ -67,12 +73,14 @@ def evaluate(node: ast.expr, frame: FrameType) -> Any:
             scopes = frame.f_locals, frame.f_globals, vars(builtins)
             return next(scope for scope in scopes if name in scope)[name]
         case ast.Attribute():
-            return getattr(value(node.value), node.attr)
+            return getattr(
+                evaluate(node.value, frame, is_measured or node.attr in _SIZES), node.attr
+            )
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return (tuple if isinstance(node, ast.Tuple) else list)(map(value, items))
         case ast.Slice():
             return slice(value(node.lower), value(node.upper), value(node.step))
-        case ast.Subscript() if isinstance(whole := plain(node.value), tuple | list | dict):
+        case ast.Subscript() if isinstance(whole := plain(node.value), _INDEXED):
             return whole[plain(node.slice)]
         case ast.UnaryOp():
             return OPERATORS[type(node.op)](plain(node.operand))
@@ -91,19 +99,27 @@ def evaluate(node: ast.expr, frame: FrameType) -> Any:
             read = value if isinstance(node.ops[0], ast.Is | ast.IsNot) else plain
             sides = [read(side) for side in (node.left, *node.comparators)]
             return all(OPERATORS[type(op)](*sides[i : i + 2]) for i, op in enumerate(node.ops))
-        case ast.Call(func=ast.Attribute(attr=name)) if name in _SIZE_METHODS:
-            keywords = {str(keyword.arg): plain(keyword.value) for keyword in node.keywords}
-            return value(node.func)(*map(plain, node.args), **keywords)
+        case ast.Call(func=ast.Name(id="len"), args=[sized]):
+            return len(evaluate(sized, frame, is_measured=True))
         case ast.Call():
             function = value(node.func)
+            read = value if function in (isinstance, hasattr) else plain
+            arguments = [read(argument) for argument in node.args]
+            keywords = {str(keyword.arg): plain(keyword.value) for keyword in node.keywords}
+            is_size = getattr(node.func, "attr", "") in _SIZES
+            if is_size or _is_pure(function) or (is_measured and _is_torch(function, keywords)):
+                if not any(hasattr(argument, "__next__") for argument in arguments):
+                    return function(*arguments, **keywords)
             if isinstance(getattr(function, "__self__", None), torch.Tensor):
                 raise NeedsContents
-            read = value if function in (len, isinstance, hasattr) else plain
-            arguments = [read(argument) for argument in node.args]
-            is_cheap = all(not hasattr(one, "__next__") for one in arguments)
-            if is_cheap and not node.keywords and _is_pure(function):
-                return function(*arguments)
     raise Unknown
+
+
+def _is_torch(function: Any, keywords: dict[str, Any]) -> bool:
+    """Whether it is one of torch's own functions, methods or layers, and changes no tensor."""
+    is_method = isinstance(getattr(function, "__self__", None), torch.Tensor)
+    is_own = is_method or str(getattr(function, "__module__", "")).split(".")[0] == "torch"
+    return is_own and not writes_in_place(function, keywords)
 
 
 def _is_pure(function: Any) -> bool:

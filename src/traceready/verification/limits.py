@@ -37,6 +37,7 @@ class Limits:
             if not known:
                 finder.try_ones()
             finder.explore()
+            finder.try_far()
             self._finders.append(finder)
 
     @cached_property

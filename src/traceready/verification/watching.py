@@ -5,7 +5,6 @@ import linecache
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -39,6 +38,8 @@ class Watched:
     """The outcomes of each branch, as far as they are known."""
     on_contents: set[Branch] = field(default_factory=set)
     """The branches whose test computes on a tensor."""
+    unread: set[Location] = field(default_factory=set)
+    """The lines with a test such as `f(x) > 64`, whose sides could not be evaluated."""
     work: int = 1
     """How many elements all its operators returned."""
     peak: int = 1
@@ -117,14 +118,23 @@ class _Watcher(EagerInBounds):
         path, line = frame.f_code.co_filename, frame.f_lineno
         for site in file.sites.get(line, ()):
             if all(_truth(test, frame) is not (not wanted) for test, wanted in site.only_if):
-                with swallowing(f"reading the numbers at {path}:{line}"), suppress(Unknown):
-                    found = enumerate(site.decisions(frame))
-                    self.run.decisions |= {(site, visit, i): one for i, one in found}
+                self._decide(site, frame, visit)
         for node in file.branches.get(line, ()):
             if isinstance(outcome := _truth(node.test, frame), bool):
                 self._took(path, node, outcome)
             elif isinstance(outcome, NeedsContents):
                 self.run.on_contents.add((Location(path, line), node))
+
+    def _decide(self, site: Site, frame: FrameType, visit: int) -> None:
+        try:
+            found = enumerate(site.decisions(frame))
+            self.run.decisions |= {(site, visit, i): one for i, one in found}
+        except NeedsContents:
+            pass
+        except Unknown:
+            self.run.unread |= {site.location} if site.is_order else set()
+        except Exception as error:
+            swallowed(f"reading the numbers at {site.location}", error)
 
 
 def _truth(test: ast.expr, frame: FrameType) -> bool | Unknown:
