@@ -21,7 +21,7 @@ _STEPS = (1, 2, 4, 8, 16, 32)
 
 class Compile(Backend):
     entry_point = "compile"
-    program_type = "torch._dynamo.eval_frame:OptimizedModule"
+    program_type = private.COMPILED_MODULE
     is_movable = is_portable = is_quick = False
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:

@@ -14,6 +14,8 @@ from torch import fx, nn
 from traceready.runtime import Call, Location
 from traceready.runtime.locations import is_user_file, summarise
 
+COMPILED_MODULE = "torch._dynamo.eval_frame:OptimizedModule"
+
 _NUMBERS = itertools.count()
 _PLACE = re.compile(r"# (?P<path>[^#\n]+):(?P<line>\d+) in \S+")
 
