@@ -18,6 +18,8 @@ from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
 from traceready.runtime import copy_model
+from traceready.runtime.ownership import Ownership
+from traceready.runtime.reachable import held_by
 from traceready.source import SourceError, collector_paused
 
 
@@ -78,8 +80,9 @@ class Builder:
         """Whether the run can confirm unsafe fixes."""
         self._project = _LoadedFiles()
         self._outcomes: dict[tuple[str, Approval], Outcome | SourceError] = {}
+        shared = Ownership(model, share_globals=True).shared
         as_they_are = Patches(map(Revision.unchanged, run.files.values()))
-        places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model))))
+        places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model, shared))))
         self._reached = {(revision.file.path, function.key) for revision, function in places}
 
     def _is_reached(self, file: SourceFile, key: str) -> bool:
@@ -139,10 +142,11 @@ class Builder:
                 changes.left += self._left(file, outcome, approval)
             revisions.append(revision)
             changes.files.append(FileChange(file.path, file.text, revision.code, applied))
-        model, shadows = copy_model(self.model, share_weights=True), Shadows(Patches(revisions))
+        model = copy_model(self.model, share_weights=True, share_globals=True)
+        shadows = Shadows(Patches(revisions))
         preparation = Preparation(type(model), shadows, self.run.example, changes)
         preparation.adapt_to(dict.fromkeys(self.selection.targets, False))
-        shadows.install(model, preparation.model_class)
+        shadows.install(model, preparation.model_class, held_by(self.model).found)
         return Candidate(model, changes, approvals)
 
     def _left(self, file: SourceFile, outcome: Outcome, approval: Approval) -> list[Note]:

@@ -17,6 +17,7 @@ from traceready.verification.trials import Trial
 
 _STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
 _PROBES = 6
+_REPEATS = 3  # One run may agree by chance.
 
 
 class Comparer:
@@ -33,9 +34,9 @@ class Comparer:
 
     def is_deterministic(self) -> bool:
         """Run the original again. Rounding noise, as on a GPU, only widens the tolerance."""
-        if self.on_example(self.model):
+        if any(self.on_example(self.model) for _ in range(_REPEATS)):
             self._tolerance = None
-            if self.on_example(self.model):
+            if any(self.on_example(self.model) for _ in range(_REPEATS)):
                 return False
         self._first = replace(self._first)  # The first run may have filled a cache.
         return True

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
 from torch import nn
 
 from traceready.analysis.values import Value, join
@@ -18,14 +17,16 @@ from traceready.log import swallowed
 from traceready.preparation.describing import note
 from traceready.preparation.example import Example
 from traceready.preparation.files import SourceFile, own_functions, read
-from traceready.preparation.references import user_classes
 from traceready.preparation.report import Note
 from traceready.runtime import Call
 from traceready.runtime.locations import Locator, is_user_file
+from traceready.runtime.preserving import preserved
 from traceready.runtime.private import OperatorHook, written_tensors
+from traceready.runtime.reachable import storage_of, user_classes
 from traceready.source import SourceError
 from traceready.verification import Probe
 from traceready.verification.behaviour import behaviour_of
+from traceready.verification.fidelity import Fidelity
 from traceready.verification.trials import Trial
 
 _MAX_VISITS = 100  # After so many passes over one line, its variables are no longer read.
@@ -135,16 +136,18 @@ def _attributes(module: nn.Module) -> dict[str, Any]:
 
 
 def observe(model: nn.Module, call: Call) -> Run:
-    """Run a copy of `model` on `call`. Raises TracereadyError if it rejects the arguments."""
+    """Run a copy of `model` on `call`.
+
+    Raises TracereadyError if it rejects the arguments, or if the copy differs from the model.
+    """
     example = Example.of(model, call)
     while True:
         trial = example.trial(model, [Probe("the example", example.call)])
         subject, watcher = trial.copy(model), _Watcher()
+        fidelity = Fidelity(model, call, trial.seed_of(0), trial.gradients)
         try:
-            with watcher.watching(subject), _protecting(model, example):
-                trial.expected = [
-                    behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
-                ]
+            with preserved(model) as undone, watcher.watching(subject), _protecting(model, example):
+                seen = behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
         except _WritesWeights:
             example.shares_weights = False
         except Exception as error:
@@ -152,9 +155,12 @@ def observe(model: nn.Module, call: Call) -> Run:
                 swallowed("a run without gradients", error)
                 example.needs_gradients = True
                 continue
+            fidelity.require()
             problem = Locator(subject).describe(error)
             raise TracereadyError(f"the model rejects these arguments: {problem}") from error
         else:
+            fidelity.require(seen, undone)
+            trial.expected = [seen]
             run = Run(example, trial)
             _gather(watcher, run)
             return run
@@ -166,21 +172,14 @@ def _protecting(model: nn.Module, example: Example) -> Iterator[None]:
     if not example.can_share(model):
         yield
         return
-    storages = set(map(_storage, model.parameters())) - {0}
+    storages = set(map(storage_of, model.parameters())) - {0}
 
     def check(operator: Any, args: Any, kwargs: Any) -> None:
-        if not storages.isdisjoint(map(_storage, written_tensors(operator, args, kwargs))):
+        if not storages.isdisjoint(map(storage_of, written_tensors(operator, args, kwargs))):
             raise _WritesWeights
 
     with OperatorHook(check):
         yield
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    try:
-        return tensor.untyped_storage().data_ptr()
-    except RuntimeError:  # Sparse tensors and wrappers have none.
-        return 0
 
 
 def _gather(watcher: _Watcher, run: Run) -> None:

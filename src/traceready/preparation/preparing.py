@@ -14,6 +14,7 @@ from traceready.preparation.observing import observe
 from traceready.preparation.report import Changes
 from traceready.preparation.shadows import origin_of, uninstall
 from traceready.runtime import Call, backend_of, copy_model, unavailable
+from traceready.runtime.preserving import preserved
 from traceready.targets import TARGETS, parse_targets
 
 M = TypeVar("M", bound=nn.Module)
@@ -67,7 +68,8 @@ def best_candidate(
     if checked is None:
         quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
         checked = tuple(quick) if run.example.is_small else ()
-    return Chooser(Builder(original, run, selection), comparer).choose(checked)
+    with preserved(model):
+        return Chooser(Builder(original, run, selection), comparer).choose(checked)
 
 
 def changes(model: nn.Module) -> Changes:
@@ -86,6 +88,6 @@ def _unprepared(model: nn.Module) -> nn.Module:
     if any(weight.is_meta for weight in model.parameters()):
         raise TracereadyError("the model is on the meta device, where it cannot be run")
     if any(map(origin_of, model.modules())):
-        model = copy_model(model, share_weights=True)
+        model = copy_model(model, share_weights=True, share_globals=True)
         uninstall(model)
     return model

@@ -2,8 +2,7 @@
 
 import ast
 import functools
-import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from torch import nn
 from traceready.analysis.scopes import Function
 from traceready.runtime.locations import is_user_file
 from traceready.runtime.private import is_fx_wrapped
+from traceready.runtime.reachable import user_classes
 
 CALLABLES = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
 
@@ -77,13 +77,17 @@ def references(
         yield from references(inner, namespace, visible | hidden)
 
 
-def holders(model: nn.Module) -> list[Any]:
-    """The modules of a model, and the plain objects of user classes that they hold."""
+def holders(model: nn.Module, shared: Container[int] = ()) -> list[Any]:
+    """The modules of a model, and the plain objects of user classes that they hold.
+
+    `shared` has the ids of objects that belong to another model too, and are left out.
+    """
     found = {id(module): module for module in model.modules()}
     queue: list[Any] = list(found.values())
     for holder in queue:
-        for _, _, value in slots(holder):
-            is_object = not isinstance(value, type) and id(value) not in found
+        for _, _, value in slots(holder, shared):
+            is_new = id(value) not in found and id(value) not in shared
+            is_object = is_new and not isinstance(value, type)
             if is_object and (isinstance(value, nn.Module) or _is_helper_object(value)):
                 found[id(value)] = value
                 queue.append(value)
@@ -96,29 +100,23 @@ def _is_helper_object(value: Any) -> bool:
     return is_user and hasattr(value, "__dict__")
 
 
-def slots(holder: Any) -> Iterator[tuple[Any, Any, Any]]:
+def slots(holder: Any, shared: Container[int] = ()) -> Iterator[tuple[Any, Any, Any]]:
     """Each attribute, and each item of a list or dict among them: its container, key and value."""
     state = holder if isinstance(holder, dict) and not hasattr(holder, "__dict__") else vars(holder)
     for name, value in list(state.items()):
         yield state, name, value
+        if id(value) in shared:
+            continue
         if isinstance(value, dict):
             yield from ((value, key, item) for key, item in list(value.items()))
         elif isinstance(value, list):
             yield from ((value, index, item) for index, item in enumerate(value))
 
 
-def user_classes(cls: type) -> Iterator[type]:
-    """The class and its bases, without torch's and Python's own."""
-    for base in cls.__mro__:
-        path = getattr(sys.modules.get(base.__module__), "__file__", None)
-        if base.__module__ not in sys.builtin_module_names and (not path or is_user_file(path)):
-            yield base
-
-
-def roots(model: nn.Module) -> Iterator[Any]:
+def roots(model: nn.Module, shared: Container[int] = ()) -> Iterator[Any]:
     """The members of a model's classes, and what its modules hold."""
-    found = holders(model)
+    found = holders(model, shared)
     for cls in {base: None for holder in found for base in user_classes(type(holder))}:
         yield from vars(cls).values()
     for holder in found:
-        yield from (value for _, _, value in slots(holder))
+        yield from (value for _, _, value in slots(holder, shared))

@@ -9,7 +9,7 @@ import functools
 import inspect
 import sys
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import CellType
 from typing import Any, NamedTuple, Self
 
@@ -65,17 +65,20 @@ class Shadows:
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
-    def install(self, model: nn.Module, model_class: type) -> None:
-        """Turn `model`, which must be a copy, into the fixed model, of `model_class`."""
+    def install(self, model: nn.Module, model_class: type, shared: Container[int]) -> None:
+        """Turn `model`, which must be a copy, into the fixed model, of `model_class`.
+
+        `shared` has the ids of what the original holds too, which must stay as it is.
+        """
         backends = list(installed_backends())
-        for holder in holders(model):
+        for holder in holders(model, shared):
             if any(backend.recognises(holder) for backend in backends):
                 continue  # A graph has a class of its own, which torch has generated.
             for source in filter(None, map(self._source, reversed(type(holder).__mro__))):
                 evaluate = self._evaluator(source)
                 for assignment in source.assignments:
                     carry_out(assignment, source.new.methods["__init__"], holder, evaluate)
-            holds_twins = _exchange(holder, self.patches.twin)
+            holds_twins = _exchange(holder, self.patches.twin, shared)
             if holder is model:
                 holder.__class__ = model_class
             elif holds_twins or self.of(type(holder)) is not type(holder):
@@ -172,10 +175,10 @@ def subclass(bases: tuple[type, ...], members: dict[str, Any], origin: Origin) -
     return shadow
 
 
-def _exchange(holder: Any, change: Callable[[Any], Any]) -> bool:
+def _exchange(holder: Any, change: Callable[[Any], Any], shared: Container[int] = ()) -> bool:
     """Exchange the functions that an object holds. Returns whether any was."""
     changed = False
-    for container, key, value in slots(holder):
+    for container, key, value in slots(holder, shared):
         if isinstance(value, CALLABLES) and (new := change(value)) is not value:
             container[key], changed = new, True
     return changed

@@ -19,6 +19,7 @@ from traceready.runtime.axes import Axes, Dims, as_dims
 from traceready.runtime.call import Call, Resize
 from traceready.runtime.copying import copy_model, load_buffers
 from traceready.runtime.locations import Location, Locator, enter, summarise
+from traceready.runtime.preserving import preserved
 from traceready.runtime.sandbox import quiet, sandbox
 from traceready.runtime.steps import Step, module_steps
 from traceready.targets import TARGETS, parse_targets
@@ -221,7 +222,7 @@ def capture_graph(model: nn.Module, target: str, call: Call, axes: Axes | None =
     subject = copy_model(model)
     locator = Locator(subject)
     try:
-        with sandbox(CAPTURE_SEED):
+        with sandbox(CAPTURE_SEED), preserved(model):
             graph = Captured(target, enter(backend.program_of, subject, call.clone(), dims), call)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))

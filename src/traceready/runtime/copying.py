@@ -2,9 +2,8 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Iterator
 from contextlib import suppress
-from types import CellType, FunctionType
+from types import CellType
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowing
+from traceready.runtime.memo import Memo
+from traceready.runtime.ownership import Ownership
+from traceready.runtime.reachable import is_a
 from traceready.runtime.sandbox import quiet
 
 T = TypeVar("T")
@@ -35,84 +37,38 @@ def copy_value(value: T, memo: dict[int, Any] | None = None) -> T:
         return copy.deepcopy(value, memo)
 
 
-def copy_model(model: M, *, share_weights: bool = False) -> M:
-    """Return an independent copy. Attributes that cannot be copied, such as locks, are shared.
+def copy_model(model: M, *, share_weights: bool = False, share_globals: bool = False) -> M:
+    """Return an independent copy, whose hooks and other functions work on the copy.
 
+    What cannot be copied, such as a lock, is shared, and so is what `Ownership` says must be.
     With `share_weights`, the copy has new Parameter objects on the same storage.
     """
-    memo: dict[int, Any] = {}
-    if share_weights:
-        for weight in model.parameters():
-            memo[id(weight)] = nn.Parameter(weight.detach(), weight.requires_grad)
+    ownership = Ownership(model, share_globals)
     with swallowing("copying the whole model"):
-        return _copy_with_closures(model, dict(memo))
-    wholes = [value for module in model.modules() for value in vars(module).values()]
-    for value in (*_attributes(model), *wholes):  # Items first, so as little as possible is shared.
-        if not _can_copy(value, model, memo):
-            memo[id(value)] = value
+        return _copied(model, ownership, share_weights)
+    stubs = {id(v): v for v in ownership.reached if is_a(v, nn.Module, torch.Tensor)}
+    for value in reversed(list(ownership.reached)):  # Items first, so that little is shared.
+        is_empty = type(value) in (dict, OrderedDict, set) and not value
+        if is_empty or id(value) in stubs or is_a(value, CellType):
+            continue
+        if not _can_copy(value, stubs | ownership.shared):
+            ownership.shared[id(value)] = value
     try:
-        return _copy_with_closures(model, memo)
+        return _copied(model, ownership, share_weights)
     except Exception as error:
         raise TracereadyError(f"cannot copy the model: {type(error).__name__}: {error}") from error
 
 
-def _copy_with_closures(model: M, memo: dict[int, Any]) -> M:
-    """Deep-copy, and point functions like `lambda x: self.norm(x)` at the copy."""
-    owned = {id(part) for part in (*model.modules(), *model.parameters(), *model.buffers())}
-    cells: list[tuple[CellType, Any]] = []
-    for function in _attributes(model):
-        if not isinstance(function, FunctionType) or id(function) in memo:
-            continue
-        closure = list(function.__closure__ or ())
-        bound = [i for i, cell in enumerate(closure) if id(_contents(cell)) in owned]
-        for i in bound:
-            cells.append((CellType(), closure[i].cell_contents))
-            closure[i] = cells[-1][0]
-        if bound:
-            memo[id(function)] = _with_closure(function, tuple(closure))
-    result = copy_value(model, memo)
-    for cell, contents in cells:
-        cell.cell_contents = memo.get(id(contents), contents)
+def _copied(model: M, ownership: Ownership, share_weights: bool) -> M:
+    result = copy_value(model, Memo(ownership, share_weights))
     if isinstance(result, fx.GraphModule):
         match_persistence(result, model)
     return result
 
 
-def _with_closure(function: FunctionType, closure: tuple[CellType, ...]) -> FunctionType:
-    code, defaults = function.__code__, function.__defaults__
-    twin = FunctionType(code, function.__globals__, function.__name__, defaults, closure)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    twin.__annotations__ = function.__annotations__
-    twin.__dict__.update(function.__dict__)
-    return twin
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # The variable was never assigned.
-        return None
-
-
-def _attributes(model: nn.Module) -> Iterator[Any]:
-    """What the modules hold, with lists and dicts (hooks are kept in these) opened one level."""
-    for module in model.modules():
-        for value in vars(module).values():
-            if isinstance(value, dict):
-                yield from value.values()
-            elif isinstance(value, list | tuple):
-                yield from value
-            else:
-                yield value
-
-
-def _can_copy(value: Any, model: nn.Module, memo: dict[int, Any]) -> bool:
-    is_empty = type(value) in (dict, OrderedDict, set) and not value
-    if is_empty or isinstance(value, nn.Module | torch.Tensor | int | float | str | None):
-        return True
+def _can_copy(value: Any, memo: dict[int, Any]) -> bool:
     with swallowing("copying an attribute, which is shared instead"):
-        parts = (*model.modules(), *model.parameters(), *model.buffers())
-        copy_value(value, memo | {id(part): part for part in parts})
+        copy_value(value, memo)
         return True
     return False
 

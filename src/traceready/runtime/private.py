@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from inspect import isfunction
 from typing import Any
 
 import torch
@@ -19,15 +20,40 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]],
 
 
 class OperatorHook(TorchDispatchMode):
-    """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs."""
+    """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs.
+
+    That includes those in the arms of `torch.cond`, and in the bodies of its kind.
+    """
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Let Dynamo run, through which an eager `torch.cond` finds what its arms read."""
+        return True
 
     def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.hook = hook
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.hook(func, args, kwargs or {})
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            args = [
+                self._watching(one) if isfunction(one) or isinstance(one, nn.Module) else one
+                for one in args
+            ]
+        else:
+            self.hook(func, args, kwargs or {})
         return func(*args, **(kwargs or {}))
+
+    def _watching(self, body: Callable[..., Any]) -> Callable[..., Any]:
+        """torch runs the body of a higher-order operator outside all modes."""
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            with OperatorHook(self.hook):
+                return body(*args, **kwargs)
+
+        return watched
 
 
 def operator_name(operator: Any) -> str:

@@ -16,6 +16,7 @@ from traceready.runtime.call import Axis
 from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.devices import CPU, choose_device
+from traceready.verification.fidelity import require_true_copies
 from traceready.verification.inputs import Dynamic, Probe, Prober, Probes, derive_inputs
 from traceready.verification.judging import Judge
 from traceready.verification.options import Options
@@ -37,6 +38,7 @@ class Setting:
         if self.has_candidate and not isinstance(candidate, nn.Module):
             kind = type(candidate).__name__
             raise TracereadyError(f"the candidate must be a Module or a captured graph, got {kind}")
+        require_true_copies(example, original, candidate if self.has_candidate else None)
         self.original = self._own(original)
         self.candidate = self._own(candidate) if self.has_candidate else self.original
         self._dynamic: Dynamic = options.dynamic
