@@ -22,6 +22,7 @@ class Callers:
         self.names = names
         self._callee = callee
         self._sites: dict[Function, list[Site]] = {}
+        self._wider: dict[Function, list[Site]] = {}
         self._open: set[Function] = set()  # Those that have callers which were not read.
 
     def sites(self, function: Function) -> list[Site]:
@@ -30,11 +31,16 @@ class Callers:
             self._sites[function] = list(islice(self._find_sites(function), _MAX_SITES + 1))
         return self._sites[function]
 
-    def arguments(self, function: Function, parameter: ast.arg) -> Iterator[tuple[Scope, ast.expr]]:
-        """What each call in sight passes for the parameter."""
+    def arguments(
+        self, function: Function, parameter: ast.arg, *, widely: bool = False
+    ) -> Iterator[tuple[Scope, ast.expr]]:
+        """What each call in sight passes for the parameter.
+
+        `widely` adds the calls of a method from all code near its class, which take long to find.
+        """
         at = function.parameters.index(parameter) if parameter in function.positional else 999
         sites = self.sites(function)
-        for scope, call in sites:
+        for scope, call in dict.fromkeys([*sites, *self._near(function)]) if widely else sites:
             unbound = function.self_name and self.names.resolve(call.func, scope) is function
             given = syntax.argument(call, at + bool(unbound), parameter.arg)
             if any(isinstance(a, ast.Starred) for a in call.args[: at + 1]):
@@ -63,6 +69,27 @@ class Callers:
                         yield from self._calls_in(method, function)
         else:
             yield from self.named_calls(function, module)
+
+    def _near(self, function: Function) -> list[Site]:
+        if function not in self._wider and (cls := function.cls):
+            self._wider[function] = []
+            users = islice(self.names.users(cls.module, cls.name, cls.name), _MAX_FILES + 1)
+            self._wider[function] = [site for user in users for site in self._on(function, user)]
+        return self._wider.get(function, [])
+
+    def _on(self, method: Function, user: Module) -> Iterator[Site]:
+        """The calls in one file that run the method, on an instance or by building one."""
+        if method.name not in ("__init__", "forward"):
+            yield from self.named_calls(method, user)
+            return
+        scopes = [user.top, *(f for f in user.functions if not f.cls or f.name == "__init__")]
+        for scope in scopes:
+            for call in scope.index.of(ast.Call):
+                if method.name == "__init__":
+                    if self.names.resolve(call.func, scope) is method.cls:
+                        yield scope, call
+                elif self._callee(call, scope) is method:
+                    yield scope, call
 
     def _users(self, function: Function) -> Iterator[Module]:
         """The function's file and those that call it.

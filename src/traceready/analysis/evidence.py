@@ -1,6 +1,7 @@
 """What one run of a model showed about a file. It adds to what the source shows."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from traceready.analysis.values import Value
 
@@ -17,3 +18,5 @@ class Evidence:
     """For each class that the model has instances of, what they hold."""
     lines: set[int] = field(default_factory=set)
     """The lines that ran."""
+    elsewhere: set[tuple[Path | None, str]] = field(default_factory=set)
+    """The functions that ran in any file, each after its file's path."""

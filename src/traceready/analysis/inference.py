@@ -31,10 +31,14 @@ class Inference(Variables):
             case ast.Attribute():
                 return self._member(node, scope)
             case ast.BinOp():
-                result = operators.binary(node.op, of(node.left), of(node.right))
+                sides = of(node.left), of(node.right)
+                result = _as_open_as(operators.binary(node.op, *sides), *sides)
                 return result._replace(natural=True) if self._is_gap(node, scope) else result
             case ast.Subscript():
-                return operators.subscript(node, of(node.value), of(node.slice))
+                result = operators.subscript(node, of(node.value), of(node.slice))
+                return (
+                    _as_open_as(result, of(node.value)) if type(node.slice) is ast.Slice else result
+                )
             case ast.UnaryOp():
                 return operators.unary(node.op, of(node.operand))
             case ast.Compare() if operators.is_plain_test(node):
@@ -164,6 +168,12 @@ class Inference(Variables):
         return values.join(
             self.value(r.value, function) if r.value else Value(Kind.NONE) for r in returns
         )
+
+
+def _as_open_as(result: Value, *operands: Value) -> Value:
+    """A slice or a sum of a value that may be of several kinds may be so too."""
+    is_open = result.kind in (Kind.UNKNOWN, Kind.NUMBER) and any(one.disputed for one in operands)
+    return result._replace(disputed=True) if is_open else result
 
 
 def _class_of_self(node: ast.expr, scope: Scope) -> Class | None:

@@ -76,7 +76,7 @@ def _sequences(operator: ast.operator, left: Value, right: Value) -> Value:
 def unary(operator: ast.unaryop, operand: Value) -> Value:
     if isinstance(operator, ast.Not):
         return truth(operand)
-    return operand._replace(natural=False)
+    return operand._replace(natural=False, signed=operand.natural and type(operator) is ast.USub)
 
 
 def truth(*tested: Value) -> Value:

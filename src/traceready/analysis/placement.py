@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.facts import Facts
-from traceready.analysis.values import NUMBERS, SEQUENCES, Traced
+from traceready.analysis.values import NUMBERS, SEQUENCES, Kind, Traced
 
 _BUILDERS = vocabulary.FACTORIES | vocabulary.FROM_DATA | {*vocabulary.LEGACY_TYPES}
 _MOVES = vocabulary.words("to cuda type_as type")
@@ -193,6 +193,8 @@ def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | No
         later = function.index.bindings[parameter.arg][1:]
         values += (facts.bound(b) for b in later if syntax.position(b) < syntax.position(statement))
         if parameter in function.defaults or any(value.optional for value in values):
+            continue
+        if any(value.defies(Kind.TENSOR) for value in values):
             continue
         tests = map(facts.parent, function.index.reads.get(parameter.arg, ()))
         if any(map(syntax.is_none_test, tests)):

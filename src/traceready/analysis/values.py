@@ -62,6 +62,10 @@ class Value(NamedTuple):
     """The class of a module."""
     proxied: bool = False
     """A list or a tuple that FX holds as one Proxy."""
+    signed: bool = False
+    """A number that the source shows to be negative at times."""
+    disputed: bool = False
+    """The source admits another kind than a run showed, so no run can narrow this one."""
 
     @property
     def is_int(self) -> bool:
@@ -86,6 +90,10 @@ class Value(NamedTuple):
         """A Proxy under FX. A tuple that holds Proxies is not one."""
         container = self.kind in (Kind.TUPLE, Kind.LIST, Kind.SEQUENCE)
         return bool(self.traced) and (self.proxied or not container)
+
+    def defies(self, kind: Kind) -> bool:
+        """Whether the source speaks against this kind, so that no run can confirm it."""
+        return self.disputed and self.kind is not kind
 
     def item(self, index: int | None = None) -> Value:
         """The value of `self[index]`, or of any element."""
@@ -160,6 +168,8 @@ def _either(a: Value, b: Value) -> Value:
         element,
         a.cls if a.cls == b.cls else None,
         a.proxied or b.proxied,
+        a.signed or b.signed,
+        a.disputed or b.disputed,
     )
 
 

@@ -4,7 +4,7 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from traceready.analysis import operators, syntax, vocabulary
+from traceready.analysis import claims, operators, syntax, vocabulary
 from traceready.analysis.annotations import declared
 from traceready.analysis.callers import Callers
 from traceready.analysis.classes import Classes
@@ -38,6 +38,7 @@ class Variables(ABC):
         self.names = names
         self.classes = classes
         self.evidence = evidence or Evidence()
+        self._has_run = evidence is not None
         self.callers = Callers(names, self.callee)
         self.memo = Memo()
         self._uses: dict[Scope, Uses] = {}
@@ -67,7 +68,7 @@ class Variables(ABC):
             found = owner.index.bindings.get(name.id, [])
         if not found:
             return self.global_(self.names.resolve(name, scope))
-        values = [self.bound(binding, owner) for binding in found[:_MAX_DEFINITIONS]]
+        values = [self._at(name, binding, owner) for binding in found[:_MAX_DEFINITIONS]]
         result = join([*values, UNKNOWN] if len(found) > _MAX_DEFINITIONS else values)
         if result.kind is Kind.UNKNOWN and any(value.is_tensor for value in values):
             result = self._shown(result, [name], scope)
@@ -75,8 +76,55 @@ class Variables(ABC):
             result = self._grown(result, owner.index.reads.get(name.id, []), owner)
         if result.kind in (Kind.UNKNOWN, Kind.NUMBER) or result.presumed:
             seen = self._seen(self.evidence.variables, owner, name.id)
-            result = _settled(result, seen._replace(natural=result.natural))
+            if seen.kind is not Kind.UNKNOWN:
+                parts = [value for value in values if value.kind is not result.kind]
+                result = _settled(result, seen._replace(natural=result.natural), parts)
         return result
+
+    def _at(self, read: ast.Name, binding: ast.AST, scope: Scope) -> Value:
+        """What a binding holds at one read. A run counts only as far as its type tests allow."""
+        value = self.bound(binding, scope)
+        if not self._has_run or not isinstance(binding, ast.arg | ast.Name):
+            return value
+        is_parameter = isinstance(binding, ast.arg)
+        table = self.evidence.arguments if is_parameter else self.evidence.variables
+        seen = self._seen(table, scope, read.id)
+        is_open = is_parameter or value.kind in (Kind.UNKNOWN, Kind.NUMBER) or value.presumed
+        if not is_open or seen.kind in (Kind.UNKNOWN, Kind.MODULE, Kind.NONE):
+            return value
+        reads = self.uses(scope).definitions.readers(binding)
+        if tests := list(claims.type_tests(reads, scope, self.names)):
+            others = self._claims(binding, scope) if isinstance(binding, ast.arg) else [value]
+            here = claims.narrowed(seen, others, tests, read, scope)
+            if here.kind is not Kind.UNKNOWN:
+                return _traced(here, Traced.INPUT if here.is_tensor else value.traced)
+        tested = [] if is_parameter else claims.tested(reads, scope, self.names)
+        return _settled(value, seen._replace(natural=value.natural), tested) if tested else value
+
+    def _claims(self, parameter: ast.arg, function: Scope) -> list[Value]:
+        """What the annotation, the default and the callers in sight admit for a parameter."""
+        if not isinstance(function, Function) or parameter not in function.parameters:
+            return []
+        found = claims.annotated(parameter.annotation, function, self.names)
+        reads = self.uses(function).definitions.readers(parameter)
+        is_plain = not found and self.uses(function).shown_kind(reads) is Kind.UNKNOWN
+        seen = self._seen(self.evidence.arguments, function, parameter.arg)
+        if default := function.defaults.get(parameter):
+            found.append(self.value(default, function.module.top))
+        for scope, node in self.callers.arguments(function, parameter, widely=True):
+            found.append(self.value(node, scope))
+            # Such as a `collate_fn`, which may hand a list to a helper that takes tensors too.
+            if is_plain and seen.is_tensor and found[-1].kind is Kind.UNKNOWN:
+                found += [claims.OTHER] * (function.is_at_top and self._is_outsider(scope))
+        return found
+
+    def _is_outsider(self, caller: Scope) -> bool:
+        """Whether this is code that the model did not run, and that belongs to no other model."""
+        if not isinstance(caller, Function):
+            return True
+        home = caller.module is self.names.home and caller.key in self.evidence.arguments
+        has_run = home or (caller.module.path, caller.key) in self.evidence.elsewhere
+        return not has_run and not (caller.cls and self.classes.may_be_module(caller.cls))
 
     def bound(self, binding: ast.AST, scope: Scope) -> Value:
         """The value that one binding gives its name."""
@@ -154,9 +202,9 @@ class Variables(ABC):
         if parameter not in function.parameters:
             return UNKNOWN
         default = function.defaults.get(parameter)
-        supplied = [
-            self.value(node, scope) for scope, node in self.callers.arguments(function, parameter)
-        ]
+        widely = self._has_run and function.name == "__init__"  # A run shows only what it stored.
+        passed = self.callers.arguments(function, parameter, widely=widely)
+        supplied = [self.value(node, scope) for scope, node in passed]
         defaults = [self.value(default, function.module.top)] if default else []
         given = self._given(supplied, defaults, function)
         value = _as(parameter.annotation, given)
@@ -169,7 +217,9 @@ class Variables(ABC):
             value = self._as_layer_input(value, reads, function)
         if value.kind is Kind.UNKNOWN or (value.kind is Kind.SEQUENCE and not parameter.annotation):
             value = self._as_sizes(value, reads, function)
-        value = _settled(value, self._seen(self.evidence.arguments, function, parameter.arg))
+        if (seen := self._seen(self.evidence.arguments, function, parameter.arg)) is not UNKNOWN:
+            others = self._claims(parameter, function) + claims.tested(reads, function, self.names)
+            value = _settled(value, seen, others, is_guess=True)
         if function.name == "__init__":
             return value._replace(traced=Traced.NO)
         is_setting = supplied or (defaults and defaults[0] is not NONE)
@@ -242,7 +292,11 @@ class Variables(ABC):
             for function, reads in self.reads_of(cls, name):
                 value = (self._grown if grows else self._shown)(value, reads, function)
         seen = self.evidence.attributes.get(cls.key, {}) if cls.module is self.names.home else {}
-        settled = _settled(value, seen.get(name, UNKNOWN))
+        users = self.reads_of(cls, name) if name in seen else []
+        tested = [one for user, reads in users for one in claims.tested(reads, user, self.names)]
+        if value.kind is not Kind.UNKNOWN and not value.presumed:
+            tested = []
+        settled = _settled(value, seen.get(name, UNKNOWN), [*values, *tested])
         return settled._replace(traced=value.traced or seen.get(name, UNKNOWN).traced)
 
     def _is_sized_layer(self, cls: Class) -> bool:
@@ -281,7 +335,9 @@ def _as(annotation: ast.expr | None, given: Value) -> Value:
     if value.kind is Kind.INT and given.kind not in (Kind.INT, Kind.UNKNOWN, Kind.NONE):
         return given._replace(kind=Kind.NUMBER if given.kind in NUMBERS else Kind.MIXED)
     value = value._replace(
-        natural=given.natural, optional=value.optional or given.optional or given is NONE
+        natural=given.natural,
+        signed=given.signed,
+        optional=value.optional or given.optional or given is NONE,
     )
     if not value.is_tensor and (given.presumed or given.kind is not value.kind):
         value = _presumed(value)  # Python does not hold callers to an annotation.
@@ -306,13 +362,18 @@ def _presumed(value: Value) -> Value:
     )
 
 
-def _settled(value: Value, seen: Value) -> Value:
-    """What the source says, corrected by what a run showed."""
+def _settled(value: Value, seen: Value, others: Sequence[Value], is_guess: bool = False) -> Value:
+    """What a run showed, widened to the `others` that the source admits, and to `value`.
+
+    With `is_guess`, `value` was only inferred from its uses and from those others.
+    """
     if seen.kind in (Kind.UNKNOWN, Kind.MODULE):
         return value
     if seen.kind is Kind.NONE:
         return value._replace(optional=True)
     traced = Traced.INPUT if seen.is_tensor and not value.is_tensor else value.traced
+    own = claims.OTHER if value.disputed and value.kind is Kind.UNKNOWN else value
+    seen = claims.covering(seen, others if is_guess else [*others, own])
     return _traced(seen, traced)._replace(
         optional=seen.optional or value.optional, contents=value.contents, proxied=value.proxied
     )

@@ -1,14 +1,17 @@
 """Run the engine over the files of a run, and build a candidate model from what it wrote."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import nn
 
+from traceready.analysis.evidence import Evidence
 from traceready.analysis.project import Project
 from traceready.engine import Applied, Outcome, Selection, fix_text
+from traceready.preparation.assumptions import with_assumptions
 from traceready.preparation.files import SourceFile, loaded_modules
 from traceready.preparation.observing import Run
 from traceready.preparation.patches import Patches
@@ -101,21 +104,32 @@ class Builder:
         if (file.path, approval) not in self._outcomes:
             outcome: Outcome | SourceError
             try:
-                outcome = fix_text(
-                    file.text,
-                    self.selection,
-                    path=file.home,
-                    label=file.path,
-                    project=self._project,
-                    evidence=file.evidence,
-                    approve=approval,
-                    skip=approval.unreached - file.evidence.arguments.keys(),
-                    tidy_imports=False,
-                )
+                outcome = self._fixed(file, approval, file.evidence)
             except SourceError as error:
                 outcome = error
             self._outcomes[file.path, approval] = outcome
         return self._outcomes[file.path, approval]
+
+    def _fixed(self, file: SourceFile, approval: Approval, evidence: Evidence) -> Outcome:
+        return fix_text(
+            file.text,
+            self.selection,
+            path=file.home,
+            label=file.path,
+            project=self._project,
+            evidence=evidence,
+            approve=approval,
+            skip=approval.unreached - file.evidence.arguments.keys(),
+            tidy_imports=False,
+        )
+
+    def add_assumptions(self, candidate: Candidate) -> None:
+        """Complete the report on the chosen candidate with what its fixes take from the run."""
+        files = candidate.changes.files
+        for index, (file, approval) in enumerate(candidate.approvals.items()):
+            if isinstance(outcome := self._outcome(file, approval), Outcome):
+                applied = with_assumptions(outcome, file, partial(self._fixed, file, approval))
+                files[index] = replace(files[index], applied=applied)
 
     def fixes(self, dropped: Collection[Group]) -> dict[Group, list[Applied]]:
         """The fixes that are applied when these are left out."""

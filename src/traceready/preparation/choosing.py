@@ -45,6 +45,7 @@ class Chooser:
             if (adapter := adapter_of(candidate.model, target)) and adapter.has_choice:
                 with suppress(TooSlow):
                     self.comparer.judged(candidate.model, target)
+        self.builder.add_assumptions(candidate)
         report = candidate.changes
         report.dropped = [note for group in self.dropped.values() for note in group]
         report.checked = [name for name in checks if name not in self.skipped]

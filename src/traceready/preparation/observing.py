@@ -207,6 +207,9 @@ def _gather(watcher: _Watcher, run: Run) -> None:
         for cls, table in watcher.attributes.items():
             if found := file.class_of(cls):
                 _merge(file.evidence.attributes.setdefault(found.key, {}), table)
+    ran = {(file.home, key) for file in run.files.values() for key in file.evidence.arguments}
+    for file in run.files.values():
+        file.evidence.elsewhere = ran
 
 
 def _add_evidence(file: SourceFile, code: CodeType, seen: _Seen) -> None:

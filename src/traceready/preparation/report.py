@@ -55,6 +55,12 @@ class Changes:
     def diff(self) -> str:
         return "".join(file.diff for file in self.files)
 
+    @property
+    def assumed(self) -> list[Note]:
+        """What must hold for the fixes to be right, where only the run speaks for it."""
+        findings = ((file.path, fix.finding) for file in self.files for fix in file.applied)
+        return [Note(path, f.line, f.rule, f.assumption) for path, f in findings if f.assumption]
+
     def __str__(self) -> str:
         fixed = [
             Note(file.path, finding.line, finding.rule, finding.message)
@@ -63,6 +69,7 @@ class Changes:
         ]
         sections = {
             "Fixed": fixed,
+            "Assumed": self.assumed,
             "Dropped": self.dropped,
             "Left": self.left,
             "Static values": self.guards,

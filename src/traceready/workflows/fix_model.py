@@ -34,7 +34,7 @@ class VerifiedFixes(NamedTuple):
     """Whether all that was asked for has been verified, on every target."""
     report: Report
     remarks: list[str]
-    """Which fixes were verified, and which were left out."""
+    """What the fixes assume, what was verified of them, and which were left out."""
 
 
 def fix_with_model(
@@ -109,10 +109,35 @@ class _Steps:
             report = tried[texts] = self._verify(changed, self.targets, version.is_static)
             harm = next(self._harms(report, version.is_static), None) if changed else None
             if harm is None:
-                self.remarks += [f"Verified in a fresh process: {version.name}."] * bool(changed)
+                self.remarks += self._account(version, report) if changed else ()
                 return version, report
             self.remarks.append(f"Left out {version.name}: {harm}")
         return None, next(iter(tried.values()))
+
+    def _account(self, version: Version, report: Report) -> Iterator[str]:
+        """What the fixes assume, what was verified of them, and what was not."""
+        findings = (finding for draft in version.drafts.values() for finding in draft.fixed)
+        assumed = [
+            f"  {f.path}:{f.line}: {f.rule}: {f.assumption}" for f in findings if f.assumption
+        ]
+        yield from ["Assumed:", *dict.fromkeys(assumed)] if assumed else ()
+        short = {
+            result.name: self._shortfall(result.name, result.verdict, version.is_static)
+            for result in report
+            if result in report.failures or result.verdict is Verdict.SKIPPED
+        }
+        passed = ", ".join(result.name for result in report if result.name not in short)
+        count = len(report.inputs)
+        scope = f"for {passed}{' only' * bool(short)}, on {count} input{'s' * (count != 1)}"
+        rest = f" Not verified: {'; '.join(short.values())}." if short else ""
+        yield f"Verified in a fresh process: {version.name}, {scope}.{rest}"
+
+    def _shortfall(self, target: str, verdict: Verdict, static: bool) -> str:
+        before = self._before.get((target, static))
+        if before is None:
+            return f"{target} ({verdict})"
+        earlier = "as" if before is verdict else f"and {before}"
+        return f"{target} ({verdict}, {earlier} without the fixes)"
 
     def _verify(self, texts: Mapping[Path, str], targets: Sequence[str], static: bool) -> Report:
         build = partial(verifier_of, self.setup, texts, targets, static)

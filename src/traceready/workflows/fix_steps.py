@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from traceready.engine import fix_text
+from traceready.analysis.evidence import Evidence
+from traceready.engine import Outcome, fix_text
 from traceready.errors import TracereadyError
 from traceready.files import storage
 from traceready.files.discovery import File
 from traceready.files.documents import document
 from traceready.findings import Finding
+from traceready.preparation.assumptions import with_assumptions
 from traceready.preparation.candidates import Approval
 from traceready.preparation.files import SourceFile
 from traceready.preparation.preparing import best_candidate
@@ -76,15 +78,15 @@ def draft_versions(
 
 
 def _draft(text: str, file: File, seen: SourceFile, approval: Approval, observed: bool) -> Draft:
-    rewrite = fix_text(
-        text,
-        replace(file.selection, unsafe_fixes=observed),
-        path=file.path,
-        label=file.label,
-        evidence=seen.evidence if observed else None,
-        approve=approval,
-    ).rewrite
-    return Draft(rewrite.code, rewrite.fixed)
+    def fixed(evidence: Evidence | None) -> Outcome:
+        selection = replace(file.selection, unsafe_fixes=observed)
+        return fix_text(
+            text, selection, path=file.path, label=file.label, evidence=evidence, approve=approval
+        )
+
+    outcome = fixed(seen.evidence if observed else None)
+    applied = with_assumptions(outcome, seen, fixed) if observed else outcome.applied
+    return Draft(outcome.rewrite.code, [fix.finding for fix in applied])
 
 
 def record_shapes(setup: ModelSetup, texts: Mapping[Path, str]) -> Iterator[Any]:

@@ -24,6 +24,8 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
     target = syntax.only_target(statement)
     if target and syntax.last_name(target) == "data":
         return None  # The assignment is reported.
+    if value.defies(Kind.TENSOR):
+        return None
     use = facts.parent(node) or node
     is_new = syntax.last_name(use) in _KEEPS_NO_HOLD
     doubt = None if value.is_tensor else "this is a tensor, and not a packed sequence"

@@ -23,6 +23,9 @@ def variable(call: ast.Call, facts: Facts) -> Hit | None:
         if needs and getattr(needs, "value", None) is not False:
             new = Code("x.requires_grad_(needs)", x=new, needs=needs)
         doubt = "the argument is never None" if value.optional else None
-        change = None if syntax.unpacks(call) else fix(Replace(call, new), assuming=doubt)
+        is_refuted = doubt and facts.analysis.evidence  # A run that had no None proves nothing.
+        change = (
+            None if syntax.unpacks(call) or is_refuted else fix(Replace(call, new), assuming=doubt)
+        )
     causes = None if value.traced else Cause.VARIABLE | Cause.UNSCRIPTABLE
     return Hit(call, "`Variable` cannot be captured", change, causes)

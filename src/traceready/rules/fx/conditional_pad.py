@@ -42,6 +42,8 @@ def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
             return None
     ends, parts = facts.uses.ends(call, facts.uses.carries_memory), syntax.walk(*branch.body)
     doubt, mode = None, syntax.argument(call, 2, "mode")
+    if facts.analysis.evidence and any(f and f[1] and facts.value(f[0]).signed for f in tested):
+        return None
     if any(found and found[1] and not facts.value(found[0]).natural for found in tested):
         doubt = "the amount is never negative"
     elif isinstance(last, ast.Return) or any(map(facts.may_change, ends)):

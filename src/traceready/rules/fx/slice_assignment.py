@@ -44,6 +44,8 @@ def _recorded(
         doubt = None if all(one.is_int for one in values) else "each index is an int"
         if isinstance(statement, ast.Assign):
             new = Code("_assign(view, value)", view=target, value=value)
+        elif facts.value(target.value).defies(Kind.TENSOR):
+            return None
         elif method := _IN_PLACE.get(type(statement.op)):
             new = Code(f"_keep(view.{method}(value))", view=target, value=value)
             doubt = doubt if facts.value(target.value).is_tensor else "this is a tensor"

@@ -23,6 +23,7 @@ def min_max_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
         return None
     name, change = facts.called_name(call), None
     loose = len(sizes) > 1 and not any(isinstance(size, ast.Starred) for size in sizes)
+    loose = loose and not any(value.defies(Kind.INT) for value in values)
     if loose and all(value.kind in (Kind.INT, Kind.NUMBER, Kind.UNKNOWN) for value in values):
         new = Code("size", size=sizes[0])
         for size in sizes[1:]:
