@@ -130,10 +130,26 @@ def type_tests(reads: Sequence[ast.expr], scope: Scope, names: Names) -> Iterato
                 kinds = [Value(Kind.TENSOR)]
             elif name == "isinstance":
                 kinds = annotated(test.args[-1], scope, names)
-            is_insisted = _is_asserted(test, scope) and len(kinds) < 2
+            whole = _with_wrappers(test, scope)
+            is_insisted = _is_asserted(whole, scope) and len(kinds) < 2
             is_compared = name != "type" or isinstance(scope.parent(test), ast.Compare)
             if name in _TESTS and is_compared and not is_insisted:
-                yield TypeTest(test, kinds)
+                yield TypeTest(whole, kinds)
+
+
+def _with_wrappers(test: ast.AST, scope: Scope) -> ast.AST:
+    """The test with what an earlier fix put around it, which changes nothing in eager."""
+    match scope.parent(test):
+        case ast.Call(func=ast.Name(id="_expect")) as call:
+            return _with_wrappers(call, scope)
+        case (
+            ast.BoolOp(
+                values=[ast.UnaryOp(operand=ast.Call(func=asked)) | ast.Call(func=asked), _]
+            ) as both
+        ):
+            if syntax.is_name(asked, "_is_proxy"):
+                return _with_wrappers(both, scope)
+    return test
 
 
 def _is_asserted(test: ast.AST, scope: Scope) -> bool:

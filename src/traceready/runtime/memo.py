@@ -14,7 +14,15 @@ import torch
 from torch import nn
 
 from traceready.runtime.ownership import Ownership
-from traceready.runtime.reachable import BUILTIN_METHODS, captured, is_a, named, slots, storage_of
+from traceready.runtime.reachable import (
+    BUILTIN_METHODS,
+    PLAIN,
+    captured,
+    is_a,
+    named,
+    slots,
+    storage_of,
+)
 
 
 class Memo(dict[int, Any]):
@@ -30,7 +38,8 @@ class Memo(dict[int, Any]):
         self._pending = {
             id(value): value
             for value in ownership.reached
-            if id(value) not in self._shared and self._is_ours(value, ownership)
+            if type(value) not in PLAIN and id(value) not in self._shared
+            if self._is_ours(value, ownership)
         }
 
     def _is_ours(self, value: Any, ownership: Ownership) -> bool:

@@ -5,6 +5,7 @@ hook is pointed at the copy's dict, or the dict stays shared. A function that th
 be pointed elsewhere. A method cannot, since all the instances of a class have the same.
 """
 
+import weakref
 from collections.abc import Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import nn
 
 from traceready.runtime.reachable import (
+    PLAIN,
     Steps,
     Walk,
     assigned_globals,
@@ -34,7 +36,8 @@ class Ownership:
 
     def __init__(self, model: nn.Module, share_globals: bool = False) -> None:
         self.held = held_by(model)
-        self.reached = Walk([("model", model)], _with_functions)
+        leads_on = any(is_a(value, FunctionType, weakref.ref) for value in self.held)
+        self.reached = Walk([("model", model)], _with_functions) if leads_on else self.held
         """What is held, and what the functions among that lead to."""
         self._registered = {id(part) for part in (*model.parameters(), *model.buffers())}
         functions = (value for value in self.reached if is_a(value, FunctionType))
@@ -44,33 +47,39 @@ class Ownership:
         self.shared: dict[int, Any] = {id(one): one for one in stays if one in self.reached}
         """By id, the objects that the copy has in common with the model."""
         own = [one for one in self.held if id(one) not in self.shared and _has_state(one)]
-        tied = Walk((("", value) for value in own), self._referrers)
+        tied = set(map(id, own))
+        for value in own:  # The list grows by all that leads to the copy's own state.
+            for source in self._referrers(value):
+                if id(source) not in tied:
+                    tied.add(id(source))
+                    own.append(source)
         for value in self.reached:
-            if value not in tied and (value not in self.held or is_a(value, FunctionType)):
+            if id(value) not in tied and (value not in self.held or is_a(value, FunctionType)):
                 self.shared[id(value)] = value
 
-    def _referrers(self, value: Any) -> Steps:
+    def _referrers(self, value: Any) -> Iterator[Any]:
         """What has to be copied because `value` is.
 
         An object outside the model, such as a trainer, is copied only if some function mentions
         the attribute that leads back to the model.
         """
         for source, step in self.reached.referrers[id(value)]:
-            is_attribute = isinstance(step, str) and attributes(source) is not None
-            is_unused = is_attribute and step not in self._words
-            if id(source) not in self.shared and (source in self.held or not is_unused):
-                yield "", source
+            if source is None or id(source) in self.shared:
+                continue
+            is_outside = source not in self.held and attributes(source) is not None
+            if not (is_outside and isinstance(step, str) and step not in self._words):
+                yield source
 
     def _fixed_names(self, share_globals: bool) -> Iterator[tuple[str, Any]]:
         """What is named by code that no copy can redirect."""
-        for cls in {base for value in self.reached for base in user_classes(type(value))}:
+        for cls in {base for kind in set(map(type, self.reached)) for base in user_classes(kind)}:
             yield from class_members(cls)
         for value in self.reached:
-            yield from qualified(value)
-            if is_a(value, MethodType):
+            if type(value) is MethodType:
                 yield "__func__", value.__func__
-            elif share_globals or assigned_globals(value):
-                yield from named(value)
+            elif type(value) is FunctionType:
+                yield from qualified(value)
+                yield from named(value) if share_globals or assigned_globals(value) else ()
 
     def _beyond_modules(self, value: Any) -> Steps:
         if not is_a(value, nn.Module):
@@ -99,6 +108,8 @@ def _with_functions(value: Any) -> Steps:
 
 def _has_state(value: Any) -> bool:
     """Whether it matters which of two equal objects a function gets."""
+    if type(value) in PLAIN:
+        return type(value) is not tuple
     if is_a(value, type, ModuleType, FunctionType, CellType, tuple, frozenset):
         return False
     is_record = attributes(value) is not None or bool(user_classes(type(value)))

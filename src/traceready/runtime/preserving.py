@@ -16,6 +16,7 @@ from torch import nn
 from traceready.log import swallowing
 from traceready.runtime.private import OperatorHook, written_tensors
 from traceready.runtime.reachable import (
+    PLAIN,
     Steps,
     Walk,
     assigned_globals,
@@ -30,6 +31,7 @@ from traceready.runtime.reachable import (
     storage_of,
     user_classes,
 )
+from traceready.source import collector_paused
 
 Undo = Callable[[], bool]
 """Puts one thing back as it was, and tells whether it had changed."""
@@ -46,38 +48,46 @@ def preserved(model: nn.Module, *, runs_itself: bool = False) -> Iterator[dict[i
     model itself, so weights and buffers are covered too. Large ones are saved only when an
     operator is about to write into them, and so no tracer may run in such a block.
     """
-    walk = Walk([("model", model)], _state)
-    skipped = set() if runs_itself else set(map(id, (*model.parameters(), *model.buffers())))
-    tensors = [one for one in walk if _is_real(one) and id(one) not in skipped]
-    undos = [(value, undo) for value in walk for undo in _undos(value)]
-    undos += [(tensor, _undo_header(tensor)) for tensor in tensors]
-    unsaved: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
-    total = 0
-    for tensor in sorted(tensors, key=torch.Tensor.numel):
-        for data in (
-            t.data for t in (tensor, tensor.grad if tensor.is_leaf else None) if _is_real(t)
-        ):
-            if (total := total + data.numel()) <= _BUDGET:
-                undos.append((tensor, _undo_values(data)))
-            else:
-                unsaved.setdefault(storage_of(data), []).append((tensor, data))
-
-    def save(operator: Any, args: Any, kwargs: Any) -> None:
-        for written in written_tensors(operator, args, kwargs):
-            for tensor, data in unsaved.pop(storage_of(written), ()):
-                undos.append((tensor, _undo_values(data)))
-
+    with collector_paused():
+        record = _Record(model, runs_itself)
     changed: dict[int, str] = {}
     try:
         if runs_itself:
-            _lend_iterators(walk)
-        with OperatorHook(save) if runs_itself and unsaved else nullcontext():
+            _lend_iterators(record.walk)
+        with OperatorHook(record.save_written) if runs_itself and record.unsaved else nullcontext():
             yield changed
     finally:
-        for value, undo in undos:
+        for value, undo in record.undos:
             with swallowing("restoring a part of the model"):
-                if undo():
-                    changed[id(value)] = walk.path(value)
+                if undo() and value in record.walk:
+                    changed[id(value)] = record.walk.path(value)
+
+
+class _Record:
+    """How to put back each object that a model leads to."""
+
+    def __init__(self, model: nn.Module, with_weights: bool) -> None:
+        self.walk = Walk([("model", model)], _state)
+        self.undos = [(value, undo) for value in self.walk for undo in _undos(value)]
+        self.unsaved: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+        """The tensors whose values were too many to save beforehand, by their storage."""
+        skipped = set() if with_weights else set(map(id, (*model.parameters(), *model.buffers())))
+        tensors = [one for one in self.walk if id(one) not in skipped and _is_real(one)]
+        tensors += [one.grad for one in tensors if one.is_leaf and _is_real(one.grad)]
+        total = 0
+        for tensor in sorted(tensors, key=torch.Tensor.numel):
+            self.undos.append((tensor, _undo_header(tensor)))
+            total += tensor.numel()
+            if total <= _BUDGET:
+                self.undos.append((tensor, _undo_values(tensor.data)))
+            else:
+                self.unsaved.setdefault(storage_of(tensor), []).append((tensor, tensor.data))
+
+    def save_written(self, operator: Any, args: Any, kwargs: Any) -> None:
+        """Save those of the unsaved tensors that an operator is about to change."""
+        for written in written_tensors(operator, args, kwargs):
+            for tensor, data in self.unsaved.pop(storage_of(written), ()):
+                self.undos.append((tensor, _undo_values(data)))
 
 
 def _state(value: Any) -> Steps:
@@ -100,6 +110,9 @@ def _is_real(value: Any) -> TypeGuard[torch.Tensor]:
 
 
 def _undos(value: Any) -> Iterator[Undo]:
+    if type(value) in PLAIN:
+        yield from [] if type(value) is tuple else [_undo_items(value)]
+        return
     if (table := attributes(value)) is not None:
         yield _undo_items(table)
     if is_a(value, dict, list, set, deque):

@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from argparse import Namespace
-from collections import UserDict, UserList, deque
+from collections import OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -32,6 +32,8 @@ Steps = Iterable[tuple[Any, Any]]
 
 BUILTIN_METHODS = (BuiltinMethodType, MethodWrapperType)
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), torch.dtype, torch.device})
+PLAIN = frozenset({dict, OrderedDict, list, set, tuple})
+"""Collections with no attributes. Each module has a dozen."""
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _OPEN = (nn.Module, torch.Tensor, SimpleNamespace, Namespace, UserDict, UserList, threading.local)
 _BUILT_IN = frozenset(sys.builtin_module_names)
@@ -39,7 +41,10 @@ _MOST_ITEMS = 10_000  # A longer collection is data, such as a vocabulary, and i
 
 
 class Walk:
-    """The objects that `follow` leads to from the roots, nearest first. Numbers are left out."""
+    """The objects that `follow` leads to from the roots, nearest first.
+
+    Numbers and strings are left out, and an empty collection is not asked where it leads.
+    """
 
     def __init__(self, roots: Steps, follow: Callable[[Any], Steps]) -> None:
         self.found: dict[int, Any] = {}
@@ -55,7 +60,8 @@ class Walk:
                 self.referrers.setdefault(id(value), []).append((source, step))
                 if id(value) not in self.found:
                     self.found[id(value)] = value
-                    queue.append((value, follow(value)))
+                    if type(value) not in PLAIN or value:
+                        queue.append((value, follow(value)))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.found.values())
@@ -88,6 +94,8 @@ def is_a(value: Any, *kinds: type) -> bool:
 
 def user_classes(cls: type) -> list[type]:
     """The class and its bases, without torch's and Python's own."""
+    if cls in PLAIN:
+        return []
     return [base for base in cls.__mro__[:-1] if _is_user_module(base.__module__)]
 
 
@@ -100,6 +108,8 @@ def _is_user_module(name: str) -> bool:
 
 def attributes(value: Any) -> dict[str, Any] | None:
     """The live `__dict__` of a module, a tensor or a user's object. Other objects are closed."""
+    if type(value) in PLAIN:
+        return None
     if is_a(value, *_OPEN) or (user_classes(type(value)) and not is_a(value, type, ModuleType)):
         with suppress(AttributeError, TypeError):
             owner = threading.local if is_a(value, threading.local) else object
