@@ -211,6 +211,12 @@ def test_weights_keep_their_attributes_classes_and_ties(share):
     assert torch.equal(prepare(model, (X,), check=())(OTHER), model(OTHER))
 
 
+def test_weights_that_were_made_in_inference_mode():
+    with torch.inference_mode():
+        model = nn.Linear(4, 4).eval()
+    assert verify(model, (X,), targets="fx").ok
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()

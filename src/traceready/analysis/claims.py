@@ -153,7 +153,7 @@ def _with_wrappers(test: ast.AST, scope: Scope) -> ast.AST:
 
 
 def _is_asserted(test: ast.AST, scope: Scope) -> bool:
-    """Whether the code raises unless the test holds, by `assert` or by `torch._assert`."""
+    """Whether the code raises unless the test holds, by `assert` or by what a fix makes of it."""
     parent = scope.parent(test)
     if isinstance(parent, ast.BoolOp) and isinstance(parent.op, ast.And):
         return _is_asserted(parent, scope)

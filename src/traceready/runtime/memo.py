@@ -7,6 +7,7 @@ attributes of a Parameter, and parts weights that have one storage.
 import copy
 import weakref
 from collections import Counter
+from contextlib import nullcontext
 from types import CellType, FunctionType
 from typing import Any
 
@@ -90,7 +91,8 @@ class Memo(dict[int, Any]):
             twin = self._copy(twin) if self._users[storage_of(tensor)] > 1 else twin.clone()
         if isinstance(tensor, nn.Parameter):  # The constructor of a subclass may take anything.
             cls = type(tensor) if is_subclass else nn.Parameter
-            twin = nn.Parameter.__new__(cls, twin, tensor.requires_grad)
+            with torch.inference_mode() if twin.is_inference() else nullcontext():
+                twin = nn.Parameter.__new__(cls, twin, tensor.requires_grad)
         self[id(tensor)] = twin
         for name, value in list(vars(tensor).items()):
             if name not in vars(twin):
