@@ -1,14 +1,17 @@
 """Run the engine over the files of a run, and build a candidate model from what it wrote."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import nn
 
+from traceready.analysis.evidence import Evidence
 from traceready.analysis.project import Project
 from traceready.engine import Applied, Outcome, Selection, fix_text
+from traceready.preparation.assumptions import with_assumptions
 from traceready.preparation.files import SourceFile, loaded_modules
 from traceready.preparation.observing import Run
 from traceready.preparation.patches import Patches
@@ -18,6 +21,8 @@ from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
 from traceready.runtime import copy_model
+from traceready.runtime.ownership import Ownership
+from traceready.runtime.reachable import held_by
 from traceready.source import SourceError, collector_paused
 
 
@@ -78,8 +83,9 @@ class Builder:
         """Whether the run can confirm unsafe fixes."""
         self._project = _LoadedFiles()
         self._outcomes: dict[tuple[str, Approval], Outcome | SourceError] = {}
+        shared = Ownership(model, share_globals=True).shared
         as_they_are = Patches(map(Revision.unchanged, run.files.values()))
-        places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model))))
+        places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model, shared))))
         self._reached = {(revision.file.path, function.key) for revision, function in places}
 
     def _is_reached(self, file: SourceFile, key: str) -> bool:
@@ -98,21 +104,32 @@ class Builder:
         if (file.path, approval) not in self._outcomes:
             outcome: Outcome | SourceError
             try:
-                outcome = fix_text(
-                    file.text,
-                    self.selection,
-                    path=file.home,
-                    label=file.path,
-                    project=self._project,
-                    evidence=file.evidence,
-                    approve=approval,
-                    skip=approval.unreached - file.evidence.arguments.keys(),
-                    tidy_imports=False,
-                )
+                outcome = self._fixed(file, approval, file.evidence)
             except SourceError as error:
                 outcome = error
             self._outcomes[file.path, approval] = outcome
         return self._outcomes[file.path, approval]
+
+    def _fixed(self, file: SourceFile, approval: Approval, evidence: Evidence) -> Outcome:
+        return fix_text(
+            file.text,
+            self.selection,
+            path=file.home,
+            label=file.path,
+            project=self._project,
+            evidence=evidence,
+            approve=approval,
+            skip=approval.unreached - file.evidence.arguments.keys(),
+            tidy_imports=False,
+        )
+
+    def add_assumptions(self, candidate: Candidate) -> None:
+        """Complete the report on the chosen candidate with what its fixes take from the run."""
+        files = candidate.changes.files
+        for index, (file, approval) in enumerate(candidate.approvals.items()):
+            if isinstance(outcome := self._outcome(file, approval), Outcome):
+                applied = with_assumptions(outcome, file, partial(self._fixed, file, approval))
+                files[index] = replace(files[index], applied=applied)
 
     def fixes(self, dropped: Collection[Group]) -> dict[Group, list[Applied]]:
         """The fixes that are applied when these are left out."""
@@ -139,10 +156,11 @@ class Builder:
                 changes.left += self._left(file, outcome, approval)
             revisions.append(revision)
             changes.files.append(FileChange(file.path, file.text, revision.code, applied))
-        model, shadows = copy_model(self.model, share_weights=True), Shadows(Patches(revisions))
+        model = copy_model(self.model, share_weights=True, share_globals=True)
+        shadows = Shadows(Patches(revisions))
         preparation = Preparation(type(model), shadows, self.run.example, changes)
         preparation.adapt_to(dict.fromkeys(self.selection.targets, False))
-        shadows.install(model, preparation.model_class)
+        shadows.install(model, preparation.model_class, held_by(self.model).found)
         return Candidate(model, changes, approvals)
 
     def _left(self, file: SourceFile, outcome: Outcome, approval: Approval) -> list[Note]:

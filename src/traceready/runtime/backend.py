@@ -20,6 +20,7 @@ from traceready.runtime.call import Call, Resize
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_model, load_buffers
 from traceready.runtime.locations import Location, Locator, enter, summarise
+from traceready.runtime.preserving import preserved
 from traceready.runtime.sandbox import quiet, sandbox
 from traceready.runtime.steps import Step, module_steps
 from traceready.targets import TARGETS, parse_targets
@@ -251,7 +252,7 @@ def capture_graph(
     locator = Locator(subject)
     program_of = backend.best_program_of if best else backend.program_of
     try:
-        with sandbox(CAPTURE_SEED):
+        with sandbox(CAPTURE_SEED), preserved(model):
             graph = Captured(target, enter(program_of, subject, call.clone(), dims), call)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
