@@ -147,6 +147,8 @@ class Captured:
     program: Any
     """torch's own object, such as a GraphModule or an ExportedProgram."""
     example: Call
+    axes: Dims | None = None
+    """The axes that `capture_graph` was to keep dynamic. None for a graph from elsewhere."""
 
     @property
     def backend(self) -> Backend:
@@ -222,7 +224,8 @@ def capture_graph(model: nn.Module, target: str, call: Call, axes: Axes | None =
     locator = Locator(subject)
     try:
         with sandbox(CAPTURE_SEED):
-            graph = Captured(target, enter(backend.program_of, subject, call.clone(), dims), call)
+            program = enter(backend.program_of, subject, call.clone(), dims)
+            graph = Captured(target, program, call, dims)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:

@@ -110,6 +110,19 @@ def compare_behaviours(
     got: Behaviour, want: Behaviour, tolerance: float | None, backend: Backend | None = None
 ) -> Comparison:
     """Compare with eager's `want`. `backend` is that of the graph that gave `got`, if one did."""
+    result = compare_leaves(*paired(got, want, backend), tolerance)
+    if got.gradients:
+        more = compare_gradients(got.gradients, want.gradients, tolerance)
+        result.differences += more.differences
+        result.errors |= more.errors
+        result.absolute = max(result.absolute, more.absolute)
+    return result
+
+
+def paired(
+    got: Behaviour, want: Behaviour, backend: Backend | None = None
+) -> tuple[Leaves, Leaves]:
+    """The outputs, inputs and buffers that are to be equal, under the same names on both sides."""
     mine, theirs = got.outputs, want.outputs
     if backend:  # A graph returns plain tuples and dicts in place of the model's containers.
         mine, theirs = (
@@ -120,13 +133,7 @@ def compare_behaviours(
         names = [n for n in want.buffers if n in want.updated or n in got.updated]
         mine = mine | got.inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
         theirs = theirs | want.inputs | {BUFFER + n: want.buffers[n] for n in names}
-    result = compare_leaves(mine, theirs, tolerance)
-    if got.gradients:
-        more = compare_gradients(got.gradients, want.gradients, tolerance)
-        result.differences += more.differences
-        result.errors |= more.errors
-        result.absolute = max(result.absolute, more.absolute)
-    return result
+    return mine, theirs
 
 
 def compare_gradients(got: Leaves, want: Leaves, tolerance: float | None) -> Comparison:

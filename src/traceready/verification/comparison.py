@@ -165,12 +165,14 @@ def _float_errors(got: torch.Tensor, want: torch.Tensor, floor: float) -> tuple[
     if not finite.any():
         return 0.0, 0.0, special
     error, size = (got - want)[finite].abs(), want[finite].abs()
-    scale = max(_magnitude(size), floor) or float(error.max()) or 1.0
+    scale = max(magnitude(size), floor) or float(error.max()) or 1.0
     return float(error.max()), float((error / size.clamp(min=scale)).max()), special
 
 
-def _magnitude(sizes: torch.Tensor) -> float:
-    """The largest value, leaving out a mask's fill values, which would hide any error."""
+def magnitude(values: torch.Tensor) -> float:
+    """The largest finite size, leaving out a mask's fill values, which would hide any error."""
+    if not (sizes := values[values.isfinite()].abs()).numel():
+        return 0.0
     huge = sizes >= _MASK_VALUE
     if huge.any() and not huge.all():
         rest = float(sizes[~huge].max())

@@ -45,11 +45,26 @@ def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
+def attention_fast_path(enabled: bool) -> Iterator[None]:
+    """Allow or forbid the kernels that torch's attention layers take when no gradient is needed.
+
+    They give other values at padded positions than the code that a tracer sees.
+    """
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(enabled)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+@contextmanager
 def exact_arithmetic() -> Iterator[None]:
-    """Turn off TF32 and cuDNN's autotuning, which both change results from run to run."""
+    """Turn off what changes results from run to run: TF32, cuDNN's autotuning, the fast path."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
     with ExitStack() as stack:
+        stack.enter_context(attention_fast_path(False))
         stack.enter_context(_set(cudnn, "benchmark", False))
         stack.enter_context(_set(cudnn, "deterministic", True))
         # torch has two sets of switches, and refuses to read the old after a use of the new.

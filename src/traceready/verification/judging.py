@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from traceready.log import swallowed
-from traceready.runtime import Captured, load_buffers, summarise
+from traceready.runtime import Backend, Captured, load_buffers, summarise
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import (
     BUFFER,
@@ -17,9 +17,9 @@ from traceready.verification.behaviour import (
     INPUT,
     Behaviour,
     behaviour_of,
-    compare_behaviours,
 )
 from traceready.verification.comparison import Comparison, Difference, is_blank
+from traceready.verification.examining import Examination
 from traceready.verification.inputs import Probe
 from traceready.verification.report import Result, Verdict
 from traceready.verification.trials import Trial
@@ -74,9 +74,11 @@ class Judge:
         self.notes: list[str] = []
         self.trial: Trial | None = None
         """The last one that was replayed."""
+        self.replayed: list[Trial] = []
         self._comparisons: list[Comparison] = []
         self._doubts: list[str] = []
         self._blank: dict[str, bool] = {}
+        self._tied: dict[str, bool] = {}
         # These two hold False for the example's shape, and True for the others.
         self._tried: set[bool] = set()
         self._telling: set[bool] = set()
@@ -129,6 +131,7 @@ class Judge:
     def replay(self, trial: Trial, subject: Subject, remark: str = "") -> Self:
         """Run `subject` on each input that the original accepts, and compare."""
         self.trial = trial
+        self.replayed.append(trial)
         for index in (i for i, want in enumerate(trial.expected) if want is not None):
             fault = self.compare(trial, index, subject, remark)
             if self.verdict_on_outputs is Verdict.WRONG or (fault and fault.error and not index):
@@ -155,7 +158,7 @@ class Judge:
             if module is not None:  # Keep in step with the original's state.
                 load_buffers(module, {name: want.buffers[name] for name in want.updated})
         else:
-            comparison = compare_behaviours(got, want, self.tolerance, backend)
+            comparison = self._examine(trial, index, got, backend)
             own_random = bool(backend and backend.has_own_random and want.random)
             if not (found := self._unexplained(comparison, trial, index, own_random, remark)):
                 return None
@@ -171,6 +174,29 @@ class Judge:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def doubt(self, reason: str) -> None:
+        """Record why a fault could have gone unseen. The verdict is then inconclusive at best."""
+        self._doubts.append(reason)
+
+    def _examine(
+        self, trial: Trial, index: int, got: Behaviour, backend: Backend | None
+    ) -> Comparison:
+        """Compare one run with the original's. Only a strict check in eager allows no freedom."""
+        is_default = self.forgives_rounding or self.tolerance is None
+        examination = Examination(trial, index, got, backend, self.tolerance)
+        if backend or self.forgives_rounding:
+            examination.allow_fast_path()
+            if is_default:
+                examination.allow_low_precision()
+        examination.check_small_values()
+        if backend or self.forgives_rounding:
+            examination.allow_ties()
+        for note in examination.notes:
+            self.note(note)
+        for name in examination.want.outputs:
+            self._tied[name] = self._tied.get(name, True) and name in examination.tied
+        return examination.comparison
 
     def _unexplained(
         self, comparison: Comparison, trial: Trial, index: int, own_random: bool, remark: str
@@ -207,6 +233,8 @@ class Judge:
     def _doubt(self) -> str | None:
         if blank := [name for name, is_always in self._blank.items() if is_always]:
             return f"the original's {blank[0]} is empty, NaN or infinite on every input"
+        if tied := [name for name, is_always in self._tied.items() if is_always]:
+            return f"all of the original's {tied[0]} depends on how ties are broken, on every input"
         if not self._telling:
             return "the original gave no stable, finite, non-zero output to compare with"
         if self._tried - self._telling:

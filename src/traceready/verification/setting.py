@@ -20,6 +20,7 @@ from traceready.verification.inputs import Dynamic, Probe, Prober, Probes, deriv
 from traceready.verification.judging import Judge
 from traceready.verification.options import Options
 from traceready.verification.report import EAGER
+from traceready.verification.sensitivity import Sensitivity
 from traceready.verification.trials import Trial
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
 
@@ -48,6 +49,7 @@ class Setting:
         self.device = self._usable_device()
         self.probes = self._derive()
         self._trials: dict[tuple[bool, bool], Trial] = {}
+        self._sensitivities: dict[bool, Sensitivity] = {}
 
     def _own(self, model: nn.Module) -> nn.Module:
         model = set_mode(copy_model(model), self.options.mode == "train")
@@ -192,14 +194,31 @@ class Setting:
         return replace(first, probes=[first.probes[0], *probes]) if probes else None
 
     def trials(self, check: str) -> Iterator[Trial]:
-        """One for each mode and each kind of weights that the options ask for."""
+        """One for each mode and each kind of weights that the options ask for.
+
+        More follow if an output of the original hardly depends on the input in those.
+        """
         mode = self.options.mode or ("both" if check == EAGER else "eval")
+        for training in {"eval": [False], "train": [True], "both": [False, True]}[mode]:
+            yield from self._usual_trials(training)
+            sensitivity = self.sensitivity(training)
+            stronger = None if self.options.weights == "own" else sensitivity.with_larger_weights
+            yield from filter(None, [stronger])
+            if self.graph or not sensitivity.is_enough(stronger):  # A graph's weights may be fixed.
+                yield from filter(None, [sensitivity.with_larger_inputs])
+
+    def _usual_trials(self, training: bool) -> list[Trial]:
         weights = [False]
         if self.noise:
             weights = [True] if self.options.weights == "perturbed" else [False, True]
-        for training in {"eval": [False], "train": [True], "both": [False, True]}[mode]:
-            for perturbed in weights:
-                yield self.trial(perturbed, training)
+        return [self.trial(perturbed, training) for perturbed in weights]
+
+    def sensitivity(self, training: bool) -> Sensitivity:
+        """How much the original's outputs depend on its input, in one mode."""
+        if training not in self._sensitivities:
+            trials = self._usual_trials(training)
+            self._sensitivities[training] = Sensitivity(trials, self._tolerance(None))
+        return self._sensitivities[training]
 
     @cached_property
     def unrepeatable(self) -> str | None:

@@ -1,19 +1,21 @@
 """The reference that graphs and candidates are compared with: the original, run in eager."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import nn
 
-from traceready.log import swallowed
+from traceready.log import swallowed, swallowing
 from traceready.runtime import copy_model, set_mode
 from traceready.runtime.backend import CAPTURE_SEED
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
 from traceready.verification.inputs import Probe
-from traceready.verification.weights import Noise, jitter, perturb
+from traceready.verification.weights import Noise, jitter, jitter_weights, perturb
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Trial:
     """Whether copies may use the original's weights. That rules out `noise`."""
     unrun: set[int] = field(default_factory=set, init=False)
     """The inputs on which the original ran out of memory."""
+    _resumed: tuple[int, nn.Module] | None = field(default=None, init=False, repr=False)
 
     def copy(self, model: nn.Module) -> nn.Module:
         """A copy of `model` in this trial's state."""
@@ -66,11 +69,43 @@ class Trial:
     def _jittered(self) -> list[Behaviour | None]:
         generator = torch.Generator().manual_seed(self.seed)
         model = replace(self, shares_weights=False).copy(self.original)
-        with torch.no_grad():
-            for weight in model.parameters():
-                weight.copy_(jitter(weight, generator))
+        jitter_weights(model, generator)
         probes = [replace(p, call=p.call.map(lambda t: jitter(t, generator))) for p in self.probes]
         return self._run(model, probes)
+
+    def rerun(
+        self, index: int, context: AbstractContextManager[Any], jitter_seed: int | None = None
+    ) -> Behaviour | None:
+        """What the original does on one input inside `context`, or None if it raises.
+
+        With `jitter_seed`, its weights and the input are rounded otherwise.
+        """
+        with swallowing(f"running the original again {self.describe(self.probes[index])}"):
+            shares = self.shares_weights and jitter_seed is None
+            model = copy_model(self._before(index), share_weights=shares)
+            call = self.probes[index].call
+            if jitter_seed is not None:
+                generator = torch.Generator().manual_seed(jitter_seed)
+                jitter_weights(model, generator)
+                call = call.map(lambda tensor: jitter(tensor, generator))
+
+            def run(*args: Any, **kwargs: Any) -> Any:
+                with context:
+                    return model(*args, **kwargs)
+
+            return behaviour_of(run, model, call, self.seed_of(index), self.gradients)
+        return None
+
+    def _before(self, index: int) -> nn.Module:
+        """The original as the inputs before this one have left it."""
+        if self._resumed is None or self._resumed[0] > index:
+            self._resumed = 0, self.copy(self.original)
+        start, model = self._resumed
+        for i in range(start, index):
+            if self.expected[i] is not None:
+                behaviour_of(model, model, self.probes[i].call, self.seed_of(i), self.gradients)
+        self._resumed = index, model
+        return model
 
     def _run(self, model: nn.Module, probes: Sequence[Probe]) -> list[Behaviour | None]:
         found: list[Behaviour | None] = [None] * len(probes)

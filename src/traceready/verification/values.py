@@ -32,6 +32,12 @@ def fresh_like(
     return values.to(example.device, example.dtype)
 
 
+def amplified(tensor: torch.Tensor, factor: float) -> torch.Tensor:
+    """The tensor times `factor`, unless it holds integers or is a mask."""
+    is_signal = tensor.is_floating_point() and tensor.layout == torch.strided
+    return tensor * factor if is_signal and not _is_mask(tensor) else tensor
+
+
 def _is_mask(tensor: torch.Tensor) -> bool:
     if not tensor.is_floating_point():
         return bool(((tensor == 0) | (tensor == 1)).all())

@@ -144,6 +144,9 @@ class Verifier:
                 graph = self._replay_graphs(name, judge)
         except CaptureError as error:
             return _failure(error), None, None
+        if judge.trial and not judge.is_settled:
+            for reason in self.setting.sensitivity(judge.trial.training).doubts(judge.replayed):
+                judge.doubt(reason)
         result = judge.result(name)
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
         if suspect and (drift := self.setting.unrepeatable):
@@ -203,6 +206,11 @@ class Verifier:
         graph = self.setting.graph.copy()
         if trial.noise:
             if graph.module is None or not _has_weights(graph.module, trial):
+                is_needed = self.setting.sensitivity(trial.training).adds_to(judge.replayed, trial)
+                if is_needed and self.setting.has_candidate and graph.axes is not None:
+                    # The graph was captured from the candidate, so that can be done again.
+                    model = trial.copy(self.setting.subject)
+                    return capture_graph(model, target, trial.probes[0].call, graph.axes)
                 judge.note("not compared with perturbed weights: the graph has them built in")
                 return None
             perturb(graph.module, trial.noise)

@@ -63,6 +63,16 @@ def perturbation(model: nn.Module, seed: int) -> Noise:
     return noise
 
 
+def with_gain(model: nn.Module, noise: Noise, gain: float) -> Noise:
+    """Noise that adds `noise`, and then multiplies each matrix and kernel by `gain`."""
+    return noise | {
+        name: (weight.detach() + noise.get(name, torch.zeros(())).to(weight)) * gain
+        - weight.detach()
+        for name, weight in model.named_parameters()
+        if weight.is_floating_point() and weight.dim() > 1
+    }
+
+
 def perturb(module: nn.Module, noise: Noise) -> None:
     """Add the noise to those of the named parameters that `module` has."""
     parameters = dict(module.named_parameters(remove_duplicate=False))
@@ -78,3 +88,10 @@ def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         return tensor
     noise = torch.randn(tensor.shape, generator=generator) * torch.finfo(tensor.dtype).eps
     return tensor + tensor.nan_to_num(0, 0, 0) * noise.to(tensor.device, tensor.dtype)
+
+
+def jitter_weights(model: nn.Module, generator: torch.Generator) -> None:
+    """Apply `jitter` to each parameter, in place."""
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.copy_(jitter(weight, generator))
