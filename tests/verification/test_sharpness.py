@@ -89,10 +89,17 @@ def test_a_column_that_is_small_by_cancellation_or_rounding(small, reordered, sh
 @pytest.mark.parametrize("size", [1, 4])
 def test_saturated_boxes_in_onnx(size):
     model = module(
-        lambda self, x: self.conv(x).sigmoid() * torch.tensor([1280.0] * 4 + [1] * 4)[:, None, None],
+        lambda self, x: (
+            self.conv(x).sigmoid() * torch.tensor([1280.0] * 4 + [1] * 4)[:, None, None]
+        ),
         conv=nn.Conv2d(3, 8, 1),
     )
     assert captured(model, "onnx", 9 * torch.randn(1, 3, size, size)).verdict == "ok"
+
+
+def test_a_spectrum_with_one_large_peak():
+    model, x = of(lambda x: torch.fft.rfft(x + 50)), torch.randn(3, 100)
+    assert given(model, onnx(model, x), x).verdict == "ok"
 
 
 class Deep(nn.Module):
@@ -141,6 +148,12 @@ def test_built_in_weights_that_no_input_moves_are_inconclusive():
     assert result.verdict == "inconclusive"
     assert "hardly depends on the input" in result.detail
     assert eager(model, flipping(model), x, weights="own").verdict == "inconclusive"
+
+
+def test_a_faint_dependence_is_enough_if_the_error_is_far_smaller():
+    model, x = of(lambda x: 1 + 2e-5 * x.tanh()), torch.randn(2, 4)
+    assert given(model, onnx(model, x), x).verdict == "ok"
+    assert given(model, onnx(of(lambda x: 1 - 2e-5 * x.tanh()), x), x).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("zero_head", [False, True])
@@ -264,6 +277,16 @@ class Mixed(nn.Module):
 def test_autocast_with_a_float32_result(target, dtype):
     result = captured(Mixed(dtype), target, torch.randn(3, 16))
     assert result.verdict == "ok", result
+
+
+def test_a_softmax_magnifies_the_rounding_of_autocast():
+    model = module(lambda self, x: self.mixed(x)[0].softmax(1), mixed=Mixed(torch.bfloat16, (9, 1)))
+    assert captured(model, "fx", torch.randn(50, 16)).verdict == "ok"
+
+
+def test_near_ties_under_autocast():
+    model = module(lambda self, x: self.mixed(x)[0].argsort(0), mixed=Mixed(torch.bfloat16))
+    assert captured(model, "fx", torch.randn(20, 16)).verdict == "ok"
 
 
 @pytest.mark.parametrize("gains", [(1.2, 1.0), (1.0, 1.001)], ids=["inside", "outside"])

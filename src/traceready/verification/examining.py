@@ -41,8 +41,8 @@ class Examination:
         self.backend, self.tolerance = backend, tolerance
         self.comparison = compare_behaviours(got, want, tolerance, backend)
         self.notes: list[str] = []
-        self.tied: set[str] = set()
-        """The results of which ties left no value to compare."""
+        self.unsettled: set[str] = set()
+        """The results of which ties or half precision left no value to compare."""
         self._mine, self._theirs = paired(got, want, backend)
         self._widened: dict[str, float] = {}
         self._small: dict[str, SmallValues] = {}
@@ -60,22 +60,28 @@ class Examination:
                 self.notes.append("it takes attention's fast path, as the model does under no_grad")
 
     def allow_low_precision(self) -> None:
-        """Judge a result that was computed in half precision, as under autocast, by that type."""
-        if not any(d.error < math.inf for d in self.comparison.differences):
-            return
-        mode = OtherRounding(self.trial.seed, coarser_than=_SINGLE)
-        other = self.trial.rerun(self.index, mode)
-        if other is None or not mode.tolerance:
-            return
-        wanted = self.want.outputs | self.want.gradients | self._theirs
-        for name, error in compare_behaviours(other, self.want, None).errors.items():
-            if error and _is_inexact(wanted.get(name)):
-                self._widened[name] = mode.tolerance
-        differences = self.comparison.differences
-        left = [d for d in differences if d.error > self._widened.get(d.name, 0.0)]
-        if left != differences:
-            self.comparison.differences = left
-            self.notes.append("the model computes in half precision, which sets the tolerance")
+        """Allow for what was computed in half precision on the way, as under autocast.
+
+        A result may be off by as much as such rounding moves it. Past that type's tolerance, it
+        counts as not compared.
+        """
+        for seed in range(_ROUNDINGS):
+            differences = self.comparison.differences
+            if not any(d.error < math.inf for d in differences):
+                return
+            other = self.trial.rerun(self.index, mode := OtherRounding(seed, coarser_than=_SINGLE))
+            if other is None or not mode.tolerance:
+                return
+            wanted = self.want.gradients | self._theirs
+            for name, moved in compare_behaviours(other, self.want, None).errors.items():
+                if _is_inexact(wanted.get(name)):
+                    self._widened[name] = max(self._widened.get(name, 0.0), 3 * moved)
+            left = [d for d in differences if d.error > self._widened.get(d.name, 0.0)]
+            excused = (d for d in differences if d not in left)
+            self.unsettled |= {d.name for d in excused if d.error > mode.tolerance}
+            if left != differences:
+                self.comparison.differences = left
+                self.notes.append("the model computes in half precision, which sets the tolerance")
 
     def allow_ties(self) -> None:
         """Leave out the values that change when the original breaks its ties in another way."""
@@ -132,7 +138,7 @@ class Examination:
         self.comparison.differences = left + others
         if not left:
             self.notes.append("values that depend on how ties are broken were not compared")
-            self.tied |= {name} if free.all() else set()
+            self.unsettled |= {name} if free.all() else set()
             self.comparison.absolute = max(map(self._error, self._theirs))
 
     def _error(self, name: str) -> float:

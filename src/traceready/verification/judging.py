@@ -78,7 +78,7 @@ class Judge:
         self._comparisons: list[Comparison] = []
         self._doubts: list[str] = []
         self._blank: dict[str, bool] = {}
-        self._tied: dict[str, bool] = {}
+        self._unsettled: dict[str, bool] = {}
         # These two hold False for the example's shape, and True for the others.
         self._tried: set[bool] = set()
         self._telling: set[bool] = set()
@@ -107,6 +107,12 @@ class Judge:
     def compared(self) -> int:
         """How many runs were compared with the original."""
         return len(self._comparisons)
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """The largest error of each result, as a share of its magnitude."""
+        pairs = (pair for comparison in self._comparisons for pair in comparison.errors.items())
+        return dict(sorted(pairs))
 
     @property
     def is_settled(self) -> bool:
@@ -187,7 +193,7 @@ class Judge:
         examination = Examination(trial, index, got, backend, self.tolerance)
         if backend or self.forgives_rounding:
             examination.allow_fast_path()
-            if is_default:
+            if backend and is_default:
                 examination.allow_low_precision()
         examination.check_small_values()
         if backend or self.forgives_rounding:
@@ -195,7 +201,9 @@ class Judge:
         for note in examination.notes:
             self.note(note)
         for name in examination.want.outputs:
-            self._tied[name] = self._tied.get(name, True) and name in examination.tied
+            self._unsettled[name] = (
+                self._unsettled.get(name, True) and name in examination.unsettled
+            )
         return examination.comparison
 
     def _unexplained(
@@ -233,8 +241,8 @@ class Judge:
     def _doubt(self) -> str | None:
         if blank := [name for name, is_always in self._blank.items() if is_always]:
             return f"the original's {blank[0]} is empty, NaN or infinite on every input"
-        if tied := [name for name, is_always in self._tied.items() if is_always]:
-            return f"all of the original's {tied[0]} depends on how ties are broken, on every input"
+        if unsettled := [name for name, is_always in self._unsettled.items() if is_always]:
+            return f"ties or rounding decide all of the original's {unsettled[0]} on every input"
         if not self._telling:
             return "the original gave no stable, finite, non-zero output to compare with"
         if self._tried - self._telling:

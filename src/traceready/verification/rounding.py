@@ -10,6 +10,8 @@ from traceready.verification.comparison import TOLERANCES
 
 # Runtimes approximate these to within an absolute error, however small the result is.
 _APPROXIMATED = re.compile(r"sigmoid|tanh|erf|elu$|silu|mish|softplus|expm1|log|^sin$|^cos$")
+# These spread the error of the largest value over all values, and are less precise in ONNX.
+_SPREADING, _SPREAD = re.compile(r"fft|stft"), 10
 # These only pick or move values, which a model may then test for equality.
 _EXACT = re.compile(
     r"^(a?max|a?min|relu|clamp|topk|sort|where|masked|index|gather|get|cat|stack|pad|clone"
@@ -35,7 +37,7 @@ class OtherRounding(TorchFunctionMode):
         tensor = result[0] if isinstance(result, tuple) and result else result
         if not isinstance(tensor, torch.Tensor) or _EXACT.search(name):
             return result
-        tolerance = TOLERANCES.get(tensor.dtype, 0.0)
+        tolerance = TOLERANCES.get(tensor.dtype.to_real(), 0.0)
         if tolerance <= self.coarser_than or tensor.layout != torch.strided or tensor.is_nested:
             return result
         is_approximated = bool(_APPROXIMATED.search(name))
@@ -45,9 +47,12 @@ class OtherRounding(TorchFunctionMode):
         self.tolerance = max(self.tolerance, tolerance)
         values = tensor.data  # Autograd is not to notice.
         sizes = values.abs().nan_to_num(0, 0, 0)
-        sizes = sizes.clamp(min=1) if is_approximated else sizes * (values != values.round())
-        noise = torch.randn(values.shape, generator=self.generator) * torch.finfo(values.dtype).eps
-        values.add_(sizes * noise.to(values))
+        sizes = sizes.clamp(min=1) if is_approximated else sizes * (sizes != sizes.round())
+        if _SPREADING.search(name) and sizes.numel():
+            sizes = _SPREAD * values.abs().nan_to_num(0, 0, 0).max()
+        kind = torch.complex64 if values.is_complex() else torch.float32
+        noise = torch.randn(values.shape, generator=self.generator, dtype=kind, device="cpu")
+        values.add_(sizes * noise.to(values) * torch.finfo(values.dtype).eps)
         return result
 
 

@@ -43,6 +43,9 @@ class SmallValues:
         self.noise = eps * torch.where(self.scales > 0, _sizes(want), peak / _GAP)
         floor = 4 * eps * min(peak, 1.0)  # Runtimes flush the tail of `exp` to zero.
         self.is_off = ~self.is_large & (self.errors > (tolerance * self.scales).clamp(min=floor))
+        # An error that the large values have too may have spread from them, if it is slight.
+        spread = 2 * magnitude(self.errors[self.is_large])
+        self.is_off &= self.errors > (_GAP * tolerance * self.scales).clamp(max=spread)
 
     def allow(self, rounded: torch.Tensor) -> None:
         """Clear the values that move about as much in `rounded`, another run of the original."""

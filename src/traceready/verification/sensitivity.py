@@ -4,7 +4,7 @@ Each layer of a deep net with default weights shrinks the signal, until only the
 left. A graph that mishandles its input then agrees with the original all the same.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,8 @@ from traceready.verification.values import amplified, fresh_like
 from traceready.verification.weights import with_gain
 
 _GAINS = (1.5, 2, 2.5, 3.5, 5, 8, 16, 32)  # Default weights before a ReLU lack a factor of 2.45.
-_FACTORS = (1e2, 1e4, 1e6, 1e8, 1e11, 1e14)
+_FACTORS = (1e-2, 1e2, 1e4, 1e6, 1e8, 1e11, 1e14)  # The first leaves a saturated range.
+_MARGIN = 10  # An error is negligible if the input moves the output so many times as far.
 _ROUNDING = 8  # So many units in the last place are no sign of a dependence.
 
 
@@ -76,23 +77,24 @@ class Sensitivity:
         """Whether an output responds in `trial` that has in none of those `replayed`."""
         return bool(self._dull(self._own(replayed)) - self._dull([trial]))
 
-    def doubts(self, replayed: Sequence[Trial]) -> Iterator[str]:
-        """Name each output that depends on the input, but too little in the trials `replayed`."""
+    def doubts(self, replayed: Sequence[Trial], errors: Mapping[str, float]) -> Iterator[str]:
+        """Name each output that depends on the input, but too little in the trials `replayed`.
+
+        `errors` are the largest that were seen in those, as shares of each output's magnitude.
+        """
         trials = self._own(replayed)
         for name in sorted(self._dull(trials)) if trials else ():
-            seen = [
-                self._response(trial)[name] for trial in trials if name in self._response(trial)
-            ]
-            if not seen or any(one.overall >= self.needed / 3 for one in seen):
+            seen = [self._response(t)[name] for t in trials if name in self._response(t)]
+            best = max(seen, default=Response(0.0, 0.0, False))
+            if best.is_real and best.overall >= _MARGIN * min(errors.get(name, 0), self.tolerance):
                 continue
-            others = filter(None, [*self.usual, self.with_larger_weights])
-            could_respond = name not in self._dull(others)
-            is_faint = all(one.local < self.needed / 3 for one in seen)
-            if could_respond or (is_faint and any(one.is_real for one in seen)):
-                share = max(one.overall for one in seen)
+            could_respond = name not in self._dull(
+                filter(None, [*self.usual, self.with_larger_weights])
+            )
+            if could_respond or (best.is_real and best.local < self.needed):
                 yield (
                     f"the original's {name} hardly depends on the input (other values move it by "
-                    f"{share:.1g} of its magnitude), so an error could hide: use trained weights"
+                    f"{best.overall:.1g} of its magnitude), so an error could hide"
                 )
 
     def _own(self, trials: Sequence[Trial]) -> list[Trial]:
@@ -134,8 +136,12 @@ class Sensitivity:
         return best
 
     def _is_stable(self, trial: Trial) -> bool:
+        """Whether the outputs move far less by rounding than by the input."""
         noise = replace(trial, probes=trial.probes[:2]).rounding(1)
-        return max(noise.values(), default=0.0) < self.tolerance
+        return all(
+            noise.get(name, 0.0) < max(self.tolerance, response.overall / _MARGIN**2)
+            for name, response in self._response(trial).items()
+        )
 
     def _response(self, trial: Trial) -> dict[str, Response]:
         if trial not in self._responses:

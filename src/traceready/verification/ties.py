@@ -29,11 +29,14 @@ class OtherTies(TorchFunctionMode):
         self.has_changed = False
         """Whether any index came out otherwise."""
         self._may_saturate = False
+        self._tolerance = 0.0  # That of the least precise type so far, as under autocast.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         result = func(*args, **kwargs)
         self._may_saturate |= name.rstrip("_") in _SATURATING
+        if isinstance(result, torch.Tensor):
+            self._tolerance = max(self._tolerance, TOLERANCES.get(result.dtype, 0.0))
         has_values = isinstance(result, tuple)
         is_choice = name in _DIMS or name.endswith("_with_indices")
         if not is_choice or not (has_values or name.startswith("arg")) or "out" in kwargs:
@@ -68,5 +71,5 @@ class OtherTies(TorchFunctionMode):
         is_whole = values.double() == values.double().round()
         if is_whole.all():
             return torch.tensor(0.25 * is_any_order)
-        width = TOLERANCES.get(values.dtype, 0.0) / 10 * magnitude(values)
+        width = max(self._tolerance, TOLERANCES.get(values.dtype, 0.0)) / 10 * magnitude(values)
         return width * (~is_whole | (is_any_order or self._may_saturate)).double()

@@ -145,7 +145,8 @@ class Verifier:
         except CaptureError as error:
             return _failure(error), None, None
         if judge.trial and not judge.is_settled:
-            for reason in self.setting.sensitivity(judge.trial.training).doubts(judge.replayed):
+            sensitivity = self.setting.sensitivity(judge.trial.training)
+            for reason in sensitivity.doubts(judge.replayed, judge.errors):
                 judge.doubt(reason)
         result = judge.result(name)
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
