@@ -171,6 +171,8 @@ class Captured:
     example: Call
     assumed: Sequence[SizeCondition] = ()
     """The conditions that the caller has promised to meet, so that the program has no guard."""
+    axes: Dims | None = None
+    """The axes that `capture_graph` was to keep dynamic. None for a graph from elsewhere."""
 
     @property
     def backend(self) -> Backend:
@@ -253,7 +255,8 @@ def capture_graph(
     program_of = backend.best_program_of if best else backend.program_of
     try:
         with sandbox(CAPTURE_SEED), preserved(model):
-            graph = Captured(target, enter(program_of, subject, call.clone(), dims), call)
+            program = enter(program_of, subject, call.clone(), dims)
+            graph = Captured(target, program, call, axes=dims)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:

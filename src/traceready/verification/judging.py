@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from traceready.log import swallowed
-from traceready.runtime import Captured, load_buffers, summarise
+from traceready.runtime import Backend, Captured, load_buffers, summarise
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import (
     BUFFER,
@@ -17,9 +17,9 @@ from traceready.verification.behaviour import (
     INPUT,
     Behaviour,
     behaviour_of,
-    compare_behaviours,
 )
 from traceready.verification.comparison import Comparison, Difference, is_blank
+from traceready.verification.examining import Examination
 from traceready.verification.inputs import Probe
 from traceready.verification.report import Result, Verdict
 from traceready.verification.trials import Trial
@@ -79,9 +79,11 @@ class Judge:
         self.notes: list[str] = []
         self.trial: Trial | None = None
         """The last one that was replayed."""
+        self.replayed: list[Trial] = []
         self._comparisons: list[Comparison] = []
         self._doubts: list[str] = []
         self._blank: dict[str, bool] = {}
+        self._unsettled: dict[str, bool] = {}
         # These two hold False for the example's shape, and True for the others.
         self._tried: set[bool] = set()
         self._telling: set[bool] = set()
@@ -112,6 +114,12 @@ class Judge:
         return len(self._comparisons)
 
     @property
+    def errors(self) -> dict[str, float]:
+        """The largest error of each result, as a share of its magnitude."""
+        pairs = (pair for comparison in self._comparisons for pair in comparison.errors.items())
+        return dict(sorted(pairs))
+
+    @property
     def is_settled(self) -> bool:
         """Whether further trials could not make the verdict worse, or could not run."""
         return self.verdict.rank <= Verdict.FAILS.rank
@@ -134,6 +142,7 @@ class Judge:
     def replay(self, trial: Trial, subject: Subject, remark: str = "") -> Self:
         """Run `subject` on each input that the original accepts, and compare."""
         self.trial = trial
+        self.replayed.append(trial)
         for index in (i for i, want in enumerate(trial.expected) if want is not None):
             fault = self.compare(trial, index, subject, remark)
             if self.verdict_on_outputs is Verdict.WRONG or (fault and fault.error and not index):
@@ -163,7 +172,7 @@ class Judge:
                 self.excused.append(probe)
                 return None
         else:
-            comparison = compare_behaviours(got, want, self.tolerance, backend)
+            comparison = self._examine(trial, index, got, backend)
             own_random = bool(backend and backend.has_own_random and want.random)
             if not (found := self._unexplained(comparison, trial, index, own_random, remark)):
                 self.matched.append(probe)
@@ -180,6 +189,31 @@ class Judge:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def doubt(self, reason: str) -> None:
+        """Record why a fault could have gone unseen. The verdict is then inconclusive at best."""
+        self._doubts.append(reason)
+
+    def _examine(
+        self, trial: Trial, index: int, got: Behaviour, backend: Backend | None
+    ) -> Comparison:
+        """Compare one run with the original's. Only a strict check in eager allows no freedom."""
+        is_default = self.forgives_rounding or self.tolerance is None
+        examination = Examination(trial, index, got, backend, self.tolerance)
+        if backend or self.forgives_rounding:
+            examination.allow_fast_path()
+            if backend and is_default:
+                examination.allow_low_precision()
+        examination.check_small_values()
+        if backend or self.forgives_rounding:
+            examination.allow_ties()
+        for note in examination.notes:
+            self.note(note)
+        for name in examination.want.outputs:
+            self._unsettled[name] = (
+                self._unsettled.get(name, True) and name in examination.unsettled
+            )
+        return examination.comparison
 
     def _unexplained(
         self, comparison: Comparison, trial: Trial, index: int, own_random: bool, remark: str
@@ -216,6 +250,8 @@ class Judge:
     def _doubt(self) -> str | None:
         if blank := [name for name, is_always in self._blank.items() if is_always]:
             return f"the original's {blank[0]} is empty, NaN or infinite on every input"
+        if unsettled := [name for name, is_always in self._unsettled.items() if is_always]:
+            return f"ties or rounding decide all of the original's {unsettled[0]} on every input"
         if not self._telling:
             return "the original gave no stable, finite, non-zero output to compare with"
         if self._tried - self._telling:

@@ -168,6 +168,10 @@ class Verifier:
             return _failure(error), None, None
         for unrun in self.setting.unrun:
             judge.not_run(unrun)
+        if judge.trial and not judge.is_settled:
+            sensitivity = self.setting.sensitivity(judge.trial.training)
+            for reason in sensitivity.doubts(judge.replayed, judge.errors):
+                judge.doubt(reason)
         graph, conditions = (validity.graph, validity.conditions(judge)) if validity else (None, ())
         result = replace(judge.result(name), conditions=conditions)
         suspect = result.verdict in (Verdict.WRONG, Verdict.INCONCLUSIVE) or result.notes
@@ -249,6 +253,11 @@ class Verifier:
         graph = self.setting.graph.copy()
         if trial.noise:
             if graph.module is None or not _has_weights(graph.module, trial):
+                is_needed = self.setting.sensitivity(trial.training).adds_to(judge.replayed, trial)
+                if is_needed and self.setting.has_candidate and graph.axes is not None:
+                    # The graph was captured from the candidate, so that can be done again.
+                    model = trial.copy(self.setting.subject)
+                    return capture_graph(model, target, trial.probes[0].call, graph.axes)
                 judge.note("not compared with perturbed weights: the graph has them built in")
                 return None
             perturb(graph.module, trial.noise)
