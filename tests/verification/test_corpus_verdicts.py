@@ -15,7 +15,7 @@ CASES = Path(__file__).parent.parent / "corpus" / "cases"
 FLAGGED = {
     "assignment_to_data": ("self.decode(code)", "fx trace", ""),
     "data_branch_rescale": ("if (y.abs() > self.limit).any():", "trace", ""),
-    "grid_cached_by_shape": (None, "", "trace export"),
+    "grid_cached_by_shape": (None, "trace", "export"),
     "int_scaled_resize": ("rows = int(", "trace onnx", "export"),
     "item_as_length": ("lengths.max().item()", "trace", ""),
     "len_of_tensor": ("len(feat)", "trace onnx", "export"),

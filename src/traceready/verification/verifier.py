@@ -19,6 +19,7 @@ from traceready.runtime.backend import (
     unavailable,
 )
 from traceready.runtime.conditions import Reason, SizeCondition
+from traceready.runtime.preserving import preserved
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import exact_arithmetic
@@ -69,7 +70,7 @@ class Verifier:
     def __init__(
         self, original: nn.Module, candidate: Any, example: Call, options: Options
     ) -> None:
-        self.options = options
+        self.options, self._original = options, original
         self.accepts_limits = False
         """Whether a graph passes that raises beyond a limit, such as a test in the model."""
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
@@ -80,7 +81,12 @@ class Verifier:
 
     @contextmanager
     def _sandbox(self) -> Iterator[None]:
-        with seeded(self.options.seed), exact_arithmetic(), torch.inference_mode(False):
+        with (
+            seeded(self.options.seed),
+            exact_arithmetic(),
+            torch.inference_mode(False),
+            preserved(self._original),  # Its copies share the globals that it names.
+        ):
             yield
 
     @property
@@ -99,11 +105,14 @@ class Verifier:
     def report(self, *results: Result) -> Report:
         """These results, with the inputs and the device that they speak of."""
         setting = self.setting
+        inputs = [*setting.probes.inputs]
+        before_yours = len(inputs) - len(self.options.inputs)
+        inputs[before_yours:before_yours] = setting.edges
         return Report(
             results,
             str(setting.device),
             str(torch.__version__),
-            tuple(map(str, (*setting.probes.inputs, *setting.edges))),
+            tuple(map(str, inputs)),
             {name: axes for name, axes in setting.varied.items() if axes},
             tuple(setting.notes),
             self.options.fixed_shapes,
@@ -214,15 +223,13 @@ class Verifier:
             validity = validity or Validity(graph, self.setting.limits, tried, self.accepts_limits)
             judge.excuses = validity.excuses
             # Replays change a graph's state, so each kind of replay gets its own copy.
-            last = trial, graph.copy()
+            fresh = graph.copy()
+            if trial.noise or not last or trial.training != last[0].training:
+                last = trial, fresh
             judge.replay(trial, graph)
             if self.options.gradients and not judge.is_settled:
-                _replay_gradients(trial, last[1].copy(), judge)
-            if (
-                is_switched
-                and not judge.is_settled
-                and (spare := last[1].copy()).module is not None
-            ):
+                _replay_gradients(trial, fresh.copy(), judge)
+            if is_switched and not judge.is_settled and (spare := fresh.copy()).module is not None:
                 other = self.setting.trial(bool(trial.noise), not trial.training)
                 set_mode(spare.module, other.training)
                 remark = f", after a capture in {'train' if trial.training else 'eval'} mode"

@@ -53,7 +53,7 @@ def test_a_trace_leaves_out_a_last_none(nothing):
 
 def test_a_rehearsal_takes_a_size_for_an_int_as_the_trace_does():
     body = "n = x.size(0)\nif not isinstance(n, int):\n    raise TypeError\n"
-    body += "label = '%d' % n\nreturn x * 2"
+    body += "return x * 2"
     model, x, batch = model_of(body), torch.randn(2, 3), torch.randn(7, 3)
     traced = torch.jit.trace(prepare(model, (x,)), x)
     assert torch.equal(traced(batch), model(batch))

@@ -28,8 +28,9 @@ class Fx(Backend):
         return without_dead_code(symbolic_trace(model, call))
 
     def guard_messages(self, graph: Captured) -> list[str]:
-        checks = graph.program.graph.find_nodes(op="call_function", target=torch._assert)
-        return [str(node.args[-1]) for node in checks]
+        parts = (part for part in graph.program.modules() if isinstance(part, fx.GraphModule))
+        nodes = (node for part in parts for node in part.graph.nodes)
+        return [str(node.args[-1]) for node in nodes if node.target is torch._assert]
 
     def imports(self, program: Any) -> list[str]:
         calls = (node.target for node in program.graph.nodes if node.op == "call_function")
