@@ -66,6 +66,9 @@ TAKES_A_LIST = [
     {"rest": "def pair(a, b):\n    return batch([a, b])"},
     {"rest": "def predict(a, b):\n    model = Net()\n    return model([a, b])"},
     {"rest": COLLATE},
+    {"rest": "def counts(batches):\n    return list(map(batch, batches))"},
+    {"rest": "    def pair(self, a, b):\n        return self([a, b])"},
+    {"rest": "class Pair(Net):\n    def forward(self, a, b): return super().forward([a, b])"},
 ]
 
 

@@ -134,7 +134,7 @@ def test_wrong_does_not_pass_with_fixed_shapes(target, model):
 def test_own_inputs_find_what_derived_ones_cannot(target):
     class Rare(nn.Module):
         def forward(self, x):
-            return x * {"37": 2}.get(f"{int(x.shape[0])}", 1)
+            return x * {"n=37": 2}.get(f"n={x.shape[0]}", 1)
 
     x = torch.randn(2, 4)
     assert verify(Rare(), (x,), targets=target).ok

@@ -1,6 +1,7 @@
 """Who calls a function, and with what."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -23,7 +24,8 @@ class Callers:
         self._callee = callee
         self._sites: dict[Function, list[Site]] = {}
         self._wider: dict[Function, list[Site]] = {}
-        self._open: set[Function] = set()  # Those that have callers which were not read.
+        self._open: defaultdict[Function, list[Scope]] = defaultdict(list)
+        """For a function with callers that were not read, where it is handed on to them."""
 
     def sites(self, function: Function) -> list[Site]:
         if function not in self._sites:
@@ -47,7 +49,8 @@ class Callers:
                 yield scope, syntax.keyword(call, parameter.arg) or _UNSEEN
             elif given or syntax.unpacks(call):
                 yield scope, given or _UNSEEN
-        if len(sites) > _MAX_SITES or function in self._open:
+        yield from ((scope, _UNSEEN) for scope in self._open.get(function, ()))
+        if len(sites) > _MAX_SITES:
             yield function, _UNSEEN
 
     def _find_sites(self, function: Function) -> Iterator[Site]:
@@ -58,7 +61,7 @@ class Callers:
                     if call := scope.call_of(node):
                         yield scope, call
                     else:
-                        self._open.add(function)  # It is handed on, as to `partial`.
+                        self._open[function].append(scope)  # As to `partial` or `map`.
         elif cls and function.name == "__init__":
             yield from self._constructions(cls)
         elif cls and function.name == "forward":
@@ -79,9 +82,13 @@ class Callers:
 
     def _on(self, method: Function, user: Module) -> Iterator[Site]:
         """The calls in one file that run the method, on an instance or by building one."""
+        yield from self.named_calls(method, user)
         if method.name not in ("__init__", "forward"):
-            yield from self.named_calls(method, user)
             return
+        for other in user.functions:
+            for node in other.index.reads.get(other.self_name or "", ()):
+                if (call := other.call_of(node)) and self._callee(call, other) is method:
+                    yield other, call
         scopes = [user.top, *(f for f in user.functions if not f.cls or f.name == "__init__")]
         for scope in scopes:
             for call in scope.index.of(ast.Call):
@@ -99,7 +106,7 @@ class Callers:
         module, project = function.module, self.names.project
         paths = calling_files(project, module.path, function.name) if module.path else []
         if len(paths) > _MAX_FILES:
-            self._open.add(function)
+            self._open[function].append(function)
             paths = [min(paths, key=lambda path: len(project.text(path)))]
         yield module
         yield from filter(None, map(self.names.module, paths))

@@ -61,6 +61,13 @@ def method_call(node: ast.AST | None, *names: str) -> ast.expr | None:
     return None
 
 
+def is_logger_call(node: ast.AST) -> bool:
+    """Whether it is as `logger.info(...)`, going by the names."""
+    levels = ("debug", "info", "warning", "warn", "error", "critical", "log", "warning_once")
+    logger = method_call(node, *levels)
+    return logger is not None and "log" in ast.unparse(logger).lower()
+
+
 def number(node: ast.AST | None) -> int | float | None:
     """The value of a numeric literal, which may have a sign."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):

@@ -20,8 +20,14 @@ CONSTANT = "tensor_constant"
 _MESSAGE = re.compile(
     r"((?P<path>.*?):(?P<line>\d+): )?this graph is valid only while (?P<rest>.*)"
 )
+_SYMBOLS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 _UPDATES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _ASSIGNMENTS = {"setitem", "setattr", *(f"i{name}" for name in _UPDATES)}
+
+
+def eager_kind(value: Any) -> Any:
+    """For a symbolic number, a Python number of the type that eager has. Otherwise `value`."""
+    return _SYMBOLS.get(type(value), value)
 
 
 def operation(node: fx.Node) -> str:

@@ -2,10 +2,11 @@
 
 import ast
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 from types import FrameType
 from typing import Any, NamedTuple
@@ -16,6 +17,11 @@ from traceready.analysis import syntax
 from traceready.runtime import Location
 from traceready.runtime.conditions import UNREALISTIC
 from traceready.verification.evaluating import OPERATORS, evaluate
+
+_BOUNDING = ("min", "max", "range", "split")
+_ROUNDING = ("int", "floor", "ceil")
+_COLLECTIONS = (tuple, list, dict, set, frozenset, torch.nn.ModuleDict, torch.nn.ParameterDict)
+_A_SIZE = re.compile(r"\.shape\[|\.size\([^)]|\.numel\(|\blen\(\w+[)[]")
 
 
 class Kind(Enum):
@@ -46,13 +52,19 @@ class Site:
     """The tests on its own statement that lead to it, as in `a and b`, with their outcomes."""
 
     @property
-    def is_order(self) -> bool:
-        ordering = ast.Lt | ast.LtE | ast.Gt | ast.GtE
-        return isinstance(self.node, ast.Compare) and isinstance(self.node.ops[0], ordering)
+    def is_threshold(self) -> bool:
+        """Whether it may turn once a number is large enough, as `n > 64` and `min(n, 64)` do."""
+        if isinstance(self.node, ast.Compare):
+            return isinstance(self.node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        return isinstance(self.node, ast.Call) and syntax.last_name(self.node.func) in _BOUNDING
+
+    @property
+    def names_a_size(self) -> bool:
+        return bool(_A_SIZE.search(ast.unparse(self.node)))
 
     def decisions(self, frame: FrameType) -> list[Decision]:
         """What it is about to decide. Raises if that cannot be told."""
-        return list(_decisions(self.node, lambda node: evaluate(node, frame)))
+        return list(_decisions(self.node, partial(evaluate, frame=frame)))
 
 
 @dataclass
@@ -85,9 +97,9 @@ def outline(path: str, text: str) -> Outline:
                 children[0],
                 *((arm, (*only_if, (node.test, is_it))) for arm, is_it in arms),
             ]
-        elif isinstance(node, ast.expr) and _is_site(node):
-            site = Site(node, Location(path, node.lineno), only_if)
-            found.sites.setdefault(node.lineno, []).append(site)
+        for test in _spelt_out(node):
+            site = Site(test, Location(path, test.lineno), only_if)
+            found.sites.setdefault(test.lineno, []).append(site)
         queue += children
     return found
 
@@ -96,15 +108,39 @@ def only_raises(block: list[ast.stmt]) -> bool:
     return bool(block) and isinstance(block[-1], ast.Raise)
 
 
+def _spelt_out(node: ast.AST) -> Iterator[ast.expr]:
+    """The sites that `node` stands for: `if n:` asks `n != 0`, and `d.get(n)` asks `n in d`."""
+    match node:
+        case ast.If(test) if not only_raises(node.body):
+            yield from _not_zero(test)
+        case ast.IfExp(test) | ast.While(test):
+            yield from _not_zero(test)
+        case ast.Call(ast.Attribute(table, "get"), [key, *_]):
+            yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), node)
+        case ast.expr() if _is_site(node):
+            yield node
+
+
+def _not_zero(test: ast.expr) -> Iterator[ast.expr]:
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            yield from _not_zero(operand)
+        case ast.BoolOp():
+            for operand in test.values:
+                yield from _not_zero(operand)
+        case ast.Name() | ast.Subscript() | ast.Call() | ast.BinOp():
+            yield ast.copy_location(ast.Compare(test, [ast.NotEq()], [ast.Constant(0)]), test)
+
+
 def _is_site(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
-        return syntax.last_name(node.func) in ("min", "max", "range", "split", "divmod")
+        return syntax.last_name(node.func) in (*_BOUNDING, *_ROUNDING, "divmod")
     if isinstance(node, ast.BinOp):
         return isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
     return isinstance(node, ast.Compare) and not isinstance(node.ops[0], ast.Is | ast.IsNot)
 
 
-def _decisions(node: ast.expr, value: Callable[[ast.expr], Any]) -> Iterator[Decision]:
+def _decisions(node: ast.expr, value: Callable[..., Any]) -> Iterator[Decision]:
     if isinstance(node, ast.Compare):
         sides = [value(side) for side in (node.left, *node.comparators)]
         for op, left, right in zip(node.ops, sides, sides[1:], strict=False):
@@ -112,9 +148,13 @@ def _decisions(node: ast.expr, value: Callable[[ast.expr], Any]) -> Iterator[Dec
     elif isinstance(node, ast.BinOp):
         yield from _quotients(value(node.left), value(node.right))
     elif isinstance(node, ast.Call):
-        name, given = syntax.last_name(node.func), [value(argument) for argument in node.args]
+        name = syntax.last_name(node.func)
+        value = partial(value, is_measured=name == "split")
+        given = [value(argument) for argument in node.args]
         if name == "divmod":
             yield from _quotients(*given)
+        elif name in _ROUNDING:
+            yield from _quotients(given[0], 1) if given and isinstance(given[0], float) else ()
         elif name == "range":
             steps = range(*given)
             yield from _count(steps.stop - steps.start, steps.step)
@@ -136,8 +176,10 @@ def _are_numbers(*values: Any) -> bool:
 
 def _comparisons(op: ast.cmpop, left: Any, right: Any) -> Iterator[Decision]:
     if isinstance(op, ast.In | ast.NotIn):
-        for item in list(right)[:8] if isinstance(right, tuple | list | dict | set) else ():
+        for item in list(right)[:8] if isinstance(right, _COLLECTIONS) else ():
             yield from _comparisons(ast.Eq(), left, item)
+    elif all(isinstance(side, str) and side.isdecimal() for side in (left, right)):
+        yield from _comparisons(op, int(left), int(right))  # A size as the name of a layer.
     elif isinstance(left, tuple | list) and isinstance(right, tuple | list):
         for pair in zip(left[:8], right, strict=False):
             yield from _comparisons(op, *pair)

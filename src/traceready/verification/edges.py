@@ -16,14 +16,13 @@ from typing import NamedTuple
 from traceready.runtime import Call
 from traceready.runtime.call import Axis
 from traceready.runtime.conditions import Condition, Reason, Sizes, size_text
-from traceready.verification.arms import unreached
 from traceready.verification.decisions import Decision, Kind, Site
 from traceready.verification.naming import AxisNames
 from traceready.verification.rays import GROWTH, Ray, Runs, TooLarge
 from traceready.verification.watching import Key, Watched
 
 _MOST_RUNS = 150
-_FAR = 10_000
+_FAR, _FAR_WORK = 10_000, 2**23
 _MOST_TRIES = 24
 _MOST_PER_SITE = 4  # One for each stage of a pyramid, and not for each turn of a loop.
 
@@ -106,17 +105,26 @@ class EdgeFinder:
             self.unrun.pop(site, None)
 
     def try_far(self) -> None:
-        """For the tests that could not be read, add a large input if it takes a new arm."""
+        """Add a large input on each ray, for the tests that give no hint of where they turn.
+
+        Those are the ones that could not be read, and those on a size that has not changed yet.
+        """
         example = self.runs.example
-        for ray in self.rays(example):
-            if example.unread.isdisjoint(arm.location for arm in unreached(self.runs.all)):
-                return
-            before, position = set(unreached(self.runs.all)), max(ray.start, 1)
+        keys = [key for key in example.decisions if key[0].is_threshold and key[0].names_a_size]
+        keys = [key for key in keys if key[0] not in self._turned and key not in self._unsteady]
+        rays = self.rays(example)
+        for ray in rays if keys or example.unread else ():
+            farthest, position = example, max(ray.start, 1)
             with suppress(TooLarge):
-                while position < _FAR and (run := ray.accepted(position := position * GROWTH)):
-                    if before - set(unreached(self.runs.all)):
-                        self.edges.append(Edge("a large input", run.call))
+                while position < _FAR and farthest.work < max(_FAR_WORK, 2 * example.work):
+                    if not (run := ray.accepted(position := position * GROWTH)):
                         break
+                    farthest = run
+            if example.unread and farthest is not example:
+                self.edges.append(Edge("a large input", farthest.call))
+        for key in keys:
+            if key[0] not in self.unrun:
+                self._turn(key, example, rays)
 
     def _turn(self, key: Key, base: Watched, rays: list[Ray]) -> None:
         site, decision, is_turned = key[0], base.decisions[key], False

@@ -4,16 +4,19 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable
+from inspect import isroutine
 from types import FrameType
 from typing import Any
 
 import torch
 
+from traceready.runtime.locations import is_user_file
 from traceready.runtime.nodes import writes_in_place
 
 _FUNCTIONS = {abs, bool, divmod, float, hasattr, int, isinstance, list, max, min, pow, round}
 _FUNCTIONS |= {sum, tuple}
 _NUMERIC = {"ceil", "floor", "log", "log2", "prod", "sqrt", "trunc", "isqrt", "maximum", "minimum"}
+_DISPLAYS: dict[type, Any] = {ast.Tuple: tuple, ast.List: list, ast.Set: set}
 _INDEXED = (tuple, list, dict, torch.Tensor)
 _SIZES = {"shape", "ndim", "size", "dim", "numel", "nelement", "ndimension", "bit_length"}
 
@@ -71,13 +74,14 @@ def evaluate(node: ast.expr, frame: FrameType, is_measured: bool = False) -> Any
             return node.value
         case ast.Name(id=name):
             scopes = frame.f_locals, frame.f_globals, vars(builtins)
-            return next(scope for scope in scopes if name in scope)[name]
+            for scope in (scope for scope in scopes if name in scope):
+                return scope[name]
         case ast.Attribute():
             return getattr(
                 evaluate(node.value, frame, is_measured or node.attr in _SIZES), node.attr
             )
-        case ast.Tuple(elts=items) | ast.List(elts=items):
-            return (tuple if isinstance(node, ast.Tuple) else list)(map(value, items))
+        case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
+            return _DISPLAYS[type(node)](map(value, items))
         case ast.Slice():
             return slice(value(node.lower), value(node.upper), value(node.step))
         case ast.Subscript() if isinstance(whole := plain(node.value), _INDEXED):
@@ -103,6 +107,8 @@ def evaluate(node: ast.expr, frame: FrameType, is_measured: bool = False) -> Any
             return len(evaluate(sized, frame, is_measured=True))
         case ast.Call():
             function = value(node.func)
+            if isroutine(function) and is_user_file(_file_of(function)):
+                raise Unknown  # It may return a size, even if it is given a tensor.
             read = value if function in (isinstance, hasattr) else plain
             arguments = [read(argument) for argument in node.args]
             keywords = {str(keyword.arg): plain(keyword.value) for keyword in node.keywords}
@@ -113,6 +119,10 @@ def evaluate(node: ast.expr, frame: FrameType, is_measured: bool = False) -> Any
             if isinstance(getattr(function, "__self__", None), torch.Tensor):
                 raise NeedsContents
     raise Unknown
+
+
+def _file_of(function: Any) -> str:
+    return str(getattr(getattr(function, "__code__", None), "co_filename", "<string>"))
 
 
 def _is_torch(function: Any, keywords: dict[str, Any]) -> bool:

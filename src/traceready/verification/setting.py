@@ -24,7 +24,7 @@ from traceready.verification.options import Options
 from traceready.verification.report import EAGER
 from traceready.verification.sensitivity import Sensitivity
 from traceready.verification.trials import Trial
-from traceready.verification.validity import edge_probes
+from traceready.verification.validity import EdgeProbe, beyond_samples, edge_probes
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
 
 
@@ -52,12 +52,17 @@ class Setting:
         self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
         self.device = self._usable_device()
         self.probes = self._derive()
-        self.edges = self.within_samples(edge_probes(self.limits.edges, self.probes.inputs), 0)
+        edges = edge_probes(self.limits.edges, self.probes.inputs)
+        self.edges = self.within_samples(edges, 0)
         """The inputs of size 1, and those on both sides of the model's decisions."""
+        self.untried = [*self.limits.unrun, *beyond_samples(edges[len(self.edges) :])]
+        """The model's decisions whose other side no check gets."""
         self._trials: dict[tuple[bool, bool], Trial] = {}
         self._sensitivities: dict[bool, Sensitivity] = {}
 
     def _own(self, model: nn.Module) -> nn.Module:
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise TracereadyError("the model has lazy parameters: call it once before verifying it")
         model = set_mode(copy_model(model), self.options.mode == "train")
         if any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
             raise TracereadyError("the model is on the meta device, so it has no values to compare")
@@ -177,7 +182,7 @@ class Setting:
             self._trials[perturbed, training] = trial
         return self._trials[perturbed, training]
 
-    def within_samples(self, probes: Sequence[Probe], taken: int) -> list[Probe]:
+    def within_samples(self, probes: Sequence[EdgeProbe], taken: int) -> list[EdgeProbe]:
         """As many of `probes` as `samples` allows, after the ordinary ones and `taken` others."""
         if self.options.samples is None:
             return list(probes)

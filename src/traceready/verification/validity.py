@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import sympy
+
 from traceready.runtime import Captured
 from traceready.runtime.conditions import Condition, Reason, SizeCondition
 from traceready.runtime.nodes import guarded_claim
@@ -35,6 +37,12 @@ def edge_probes(edges: Iterable[Edge], tried: Sequence[Probe]) -> list[EdgeProbe
                 by_shape[shape], breaks=(*by_shape[shape].breaks, edge.breaks)
             )
     return list(by_shape.values())
+
+
+def beyond_samples(probes: Iterable[EdgeProbe]) -> list[Unrun]:
+    """The conditions that only these probes break, for which `samples` has left no room."""
+    broken = dict.fromkeys(condition for probe in probes for condition in probe.breaks)
+    return [Unrun(condition, "`samples` allows no more inputs") for condition in broken]
 
 
 class Validity:
@@ -77,14 +85,17 @@ class Validity:
         by_torch = bool(broken) and not any(one.origin.is_in_model for one in broken)
         return self.accepts_limits or probe.is_untied or (by_torch and not is_batch_of_one)
 
-    def note_unrun(self, judge: Judge) -> None:
-        """Report each side that was not tried. Where the graph has no guard, nothing passes."""
+    def note_unrun(self, judge: Judge, untried: list[Unrun], left_out: list[EdgeProbe]) -> None:
+        """Report each side that was not tried. Where the graph has no guard, nothing passes.
+
+        `untried` are those of the model's decisions, and `left_out` are some of `probes`.
+        """
         guarded = {claim.location for claim in self.static_values}
         may_be_frozen = self.graph.backend.freezes_tests and not self.accepts_limits
-        doubts = [
-            (u, may_be_frozen and u.condition.location not in guarded) for u in self.limits.unrun
-        ]
-        doubts += [(u, one.origin.is_in_model and not one.is_guarded) for u, one in self._around[1]]
+        doubts = [(u, may_be_frozen and u.condition.location not in guarded) for u in untried]
+        of_graph = dict(self._worded)
+        own = [*self._around[1], *((u, of_graph[u.condition]) for u in beyond_samples(left_out))]
+        doubts += [(u, one.origin.is_in_model and not one.is_guarded) for u, one in own]
         for unrun, is_doubt in doubts:
             if is_doubt and not self.graph.assumed:
                 judge.not_run(str(unrun))
@@ -103,7 +114,8 @@ class Validity:
             shown = [one for one in shown if one.location in guarded or one.expression in assumed]
         shown = [said for said in shown if said.location and said.location not in lines]
         if not all(isinstance(probe, EdgeProbe) for probe in failed):  # So it holds for less.
-            shown = [said for said in shown if said.origin is not Reason.NUMBER]
+            fixed = {one.location for one in self.static_values if one.origin is Reason.NUMBER}
+            shown = [s for s in shown if s.origin is not Reason.NUMBER and s.location not in fixed]
         lines = {said.location for said in shown}
         claims = [claim for claim in self.static_values if claim.location not in lines]
         unique = {str(said): said for said in (*shown, *found, *claims)}.values()
@@ -115,10 +127,14 @@ class Validity:
         for said, one in self._worded:
             if one.origin is Reason.ASSUMPTION and not one.is_guarded:
                 is_right = any(not one.holds(probe.call.sizes) for probe in judge.matched)
-                if is_right and not any(
-                    _breaks_only(one, probe, self.on_sizes) for probe in failed
-                ):
+                bad = {
+                    p.call.sizes[one.axes[0]] for p in failed if _breaks_only(one, p, self.on_sizes)
+                }
+                if is_right and not bad:
                     continue
+                if is_right and bad == {0}:
+                    text, expression = (f"{str(s)[:-1]}1" for s in (said.text, said.expression))
+                    said = replace(said, text=text, expression=expression)
             is_known = one.origin.is_in_model or one in unrun
             yield said, not one.is_tie and self.limits.is_limit(one, otherwise=is_known)
 
@@ -146,6 +162,6 @@ def needed_guards(
             for probes in (wrong, right)
         )
         if bad:
-            yield replace(one, test=one.test.lhs >= max(bad) + 1)
+            yield replace(one, test=sympy.Ge(one.test.lhs, max(bad) + 1, evaluate=False))
         elif not good and limits.is_limit(one, otherwise=True):
             yield one

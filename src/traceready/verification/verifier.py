@@ -206,7 +206,7 @@ class Verifier:
                 _replay_gradients(trial, trial.copy(self.setting.subject), judge)
             if self.setting.edges and not trial.training and not judge.is_settled:
                 judge.replay(_then(trial, self.setting.edges), trial.copy(self.setting.subject))
-        for unrun in self.setting.limits.unrun:
+        for unrun in self.setting.untried:
             judge.note(f"not run: {unrun}")
 
     def _replay_graphs(self, target: str, judge: Judge) -> Validity | None:
@@ -243,13 +243,15 @@ class Verifier:
     ) -> None:
         """Replay the inputs at each limit, and then those that the backend asks for."""
         setting, most = self.setting, graph.backend.most_shapes
-        edges = [*setting.edges, *setting.within_samples(validity.probes, len(setting.edges))]
+        own = setting.within_samples(validity.probes, len(setting.edges))
+        edges: list[Probe] = [*setting.edges, *own]
         rounds = [edges[start : start + most] for start in range(0, len(edges), most)]
+        rounds.append(setting.further_probes(graph.backend))
         copy = graph
-        for probes in filter(None, [*rounds, setting.further_probes(graph.backend)]):
-            if not judge.is_settled:
+        for probes in rounds:
+            if probes and not judge.is_settled:
                 judge.replay(_then(trial, probes), copy := graph.copy())
-        validity.note_unrun(judge)
+        validity.note_unrun(judge, setting.untried, validity.probes[len(own) :])
         judge.notes += graph.backend.remarks(copy)
 
     def _graph(self, target: str, trial: Trial, judge: Judge) -> Captured | None:

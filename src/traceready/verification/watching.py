@@ -132,7 +132,7 @@ class _Watcher(EagerInBounds):
         except NeedsContents:
             pass
         except Unknown:
-            self.run.unread |= {site.location} if site.is_order else set()
+            self.run.unread |= {site.location} if site.is_threshold else set()
         except Exception as error:
             swallowed(f"reading the numbers at {site.location}", error)
 

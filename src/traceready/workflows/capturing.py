@@ -190,7 +190,7 @@ class Capturer:
         result = report.results[0]
         if graph.assumed:
             valid = result.validity or "; ".join(map(str, result.conditions))
-            yield f"the graph has no guards, and may be silently wrong unless {valid}"
+            yield f"the graph has no guards of ours, and may be silently wrong unless {valid}"
         elif result.validity and not self.options.fixed_shapes:
             yield f"the graph is valid only while {result.validity}"
         yield from (note for note in result.notes if note.startswith("not run"))

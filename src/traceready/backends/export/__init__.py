@@ -19,6 +19,7 @@ from traceready.runtime import Backend, Call, Captured, Dims, overridden
 from traceready.runtime.backend import FrozenValues
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_program
+from traceready.runtime.nodes import eager_kind
 from traceready.runtime.private import flatten
 from traceready.verification import Verdict
 from traceready.verification.judging import Judge
@@ -50,8 +51,13 @@ def _shape_env(arguments: Any) -> private.ShapeEnv | None:
     return private.shape_env_of(leaf for _, leaf in flatten(arguments)[0])
 
 
+def _isinstance(value: Any, kinds: Any) -> bool:
+    """A symbolic size is no int, yet code that asks must get eager's answer."""
+    return isinstance(value, kinds) or isinstance(eager_kind(value), kinds)
+
+
 class ExportAdapter(Adapter):
-    """Guards the tests that export would get wrong at a size of 1.
+    """Guards the tests that export would get wrong at a size of 0 or 1.
 
     Export also fixes an input size that leads to a size of 1, as before a 1x1 feature map. The
     `setting` turns that off, for a model whose graph then accepts more inputs.
@@ -69,7 +75,9 @@ class ExportAdapter(Adapter):
                 if self.setting:
                     stack.enter_context(private.ones_not_special())
                 if env := _shape_env((args, kwargs)):
-                    stack.enter_context(private.unguarded_tests(env, conditions.guard_test_of_one))
+                    stack.enter_context(private.unguarded_tests(env, conditions.guard_small_sizes))
+                    names = {"isinstance": _isinstance}
+                    stack.enter_context(self.preparation.builtins_replaced(instance, names))
                 return function(*args, **kwargs)
 
         return helped

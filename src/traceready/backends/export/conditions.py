@@ -98,19 +98,19 @@ def frozen_in(program: ExportedProgram, example: Call, call: Call) -> FrozenValu
             yield text, one.location
 
 
-def guard_test_of_one(test: Any, outcome: bool, place: Location) -> None:
-    """During an export, check a test without a guard that would go the other way for a size of 1.
+def guard_small_sizes(test: Any, outcome: bool, place: Location) -> None:
+    """During an export, check a test without a guard that may go the other way at a size of 0 or 1.
 
-    Export answers it from its assumption that a size is at least 2, yet its graph accepts 1.
+    Export answers it from its assumption that a size is at least 2, yet its graph accepts less.
     """
     expression = private.expressions(test)[1]
     symbols = sorted(expression.free_symbols, key=str)
-    for sizes in itertools.islice(itertools.product((1, 2), repeat=len(symbols)), 64):
-        values = {symbol: sympy.Integer(size) for symbol, size in zip(symbols, sizes, strict=True)}
-        if expression.xreplace(values) != sympy.sympify(outcome):
-            holds = test if outcome else torch.sym_not(test)
-            private.ASSERT_SIZES(holds, guard_message(f"a test is {outcome}", place))
-            return
+    small = itertools.islice(itertools.product(map(sympy.Integer, (1, 2)), repeat=len(symbols)), 64)
+    turns = any(expression.xreplace(dict(zip(symbols, n, strict=True))) != outcome for n in small)
+    # Sizes are positive to sympy, so nothing is left of `n > 0` but its outcome.
+    if turns or not (symbols or place.code.startswith("assert")):
+        holds = test if outcome else torch.sym_not(test)
+        private.ASSERT_SIZES(holds, guard_message(f"a test is {outcome}", place))
 
 
 def with_lower_bounds(
@@ -119,14 +119,16 @@ def with_lower_bounds(
     """A copy of `program` that checks these conditions, each of the form `size >= number`."""
     program = copy_program(program)
     graph, inputs = program.graph, tensor_inputs(program, example)
+    first = next(node for node in graph.nodes if node.op != "placeholder")
 
     def add(function: Any, *args: Any) -> fx.Node:
         node: fx.Node = graph.call_function(function, args)
         values = (one.meta["val"] if isinstance(one, fx.Node) else one for one in args)
+        node.meta["nn_module_stack"] = dict(list(first.meta.get("nn_module_stack", {}).items())[:1])
         node.meta["val"] = None if function is private.ASSERT_SIZES else function(*values)
         return node
 
-    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+    with graph.inserting_before(first):
         for bound in bounds:
             name, axis = bound.axes[0]
             size = add(torch.ops.aten.sym_size.int, inputs[name], axis)

@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from enum import Enum, auto
 from itertools import dropwhile
 from types import FunctionType
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.fx.proxy import TraceError
 
 from traceready.backends.fx.evaluation import is_plain
 from traceready.backends.fx.recording import Recording
@@ -18,6 +19,7 @@ from traceready.preparation import Preparation
 from traceready.preparation.files import PUBLISHED
 from traceready.preparation.helpers import proxies_in
 from traceready.runtime import Call, Location
+from traceready.runtime.lines import keys_watched
 from traceready.runtime.nodes import add_guard
 from traceready.runtime.private import flatten
 
@@ -85,7 +87,9 @@ def traced_forward(
             for name, value in values.items():
                 _give_type(value, signature.given.get(name, signature.default(name)))
             args, kwargs = _with_real_defaults(signature, values)
-            with _no_proxy_kept(model) if is_root else nullcontext():
+            if not is_root:
+                return forward(model, *args, **kwargs)
+            with _no_proxy_kept(model), keys_watched(fx.Proxy, _refuse_as_key):
                 return forward(model, *args, **kwargs)
         recording = Recording(tracer, preparation, style is Style.LITERAL)
         with _no_proxy_kept(model), recording.active():
@@ -101,6 +105,10 @@ def traced_forward(
     function = FunctionType(entry.__code__, signature.namespace, "forward", None, entry.__closure__)
     vars(function)["__wrapped__"] = signature.stub()
     return function
+
+
+def _refuse_as_key(proxy: fx.Proxy) -> None:
+    raise TraceError("a traced value is looked up in a table, where it would never be found")
 
 
 @contextmanager

@@ -17,14 +17,14 @@ from traceready.backends.fx.proxies import KnownProxy
 from traceready.preparation import Preparation
 from traceready.preparation.helpers import proxies_in
 from traceready.runtime import Location, Locator, overridden
-from traceready.runtime.nodes import add_guard, writes_in_place
+from traceready.runtime.lines import only_shows
+from traceready.runtime.nodes import add_guard, eager_kind, writes_in_place
 from traceready.runtime.private import flatten
 
 _SUBSCRIPTS: dict[str, Callable[..., Any]] = {
     "__getitem__": operator.getitem,
     "__setitem__": operator.setitem,
 }
-_SYMBOLS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
 
 class Recording(TorchFunctionMode):
@@ -118,7 +118,7 @@ class Recording(TorchFunctionMode):
     def _settle(self) -> None:
         tentative, self._tentative = self._tentative, []
         for _, proxy, place in tentative:
-            if self._is_new("value", proxy):
+            if not (place and only_shows(place)) and self._is_new("value", proxy):
                 value = self.value(proxy)
                 shown = tuple(value) if isinstance(value, torch.Size) else value
                 self.guard(proxy, shown, f"a value is {shown!r}", place)
@@ -159,7 +159,7 @@ class Recording(TorchFunctionMode):
             return False
         if subject.node.op == "placeholder" and is_plain(value):
             self.make_static(subject)
-        return isinstance(_SYMBOLS.get(type(value), value), kinds)
+        return isinstance(eager_kind(value), kinds)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

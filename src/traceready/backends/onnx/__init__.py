@@ -69,6 +69,11 @@ class Onnx(Backend):
         for place in dict.fromkeys(graph.program.model.meta.get(_LOST_CHECKS, ())):
             where = f" at {place}: {place.code}" if place else ""
             yield f"ONNX has no assert, so the graph lacks the check on tensor contents{where}"
+        inputs = graph.program.model.graph.inputs
+        if len(inputs) == len(graph.example.tensors):
+            leaves = graph.example.leaves.items()
+            if fixed := [f"{name}={v!r}" for name, v in leaves if isinstance(v, int | float | str)]:
+                yield f"the graph has no input for these, and keeps them: {', '.join(fixed)}"
 
     def module(self, program: Any) -> None:
         return None
@@ -109,11 +114,11 @@ class Onnx(Backend):
 
 
 def _converted(exported: torch.export.ExportedProgram) -> Any:
-    from traceready.backends.onnx.arithmetic import compute_sizes_in_double
+    from traceready.backends.onnx.corrections import correct
 
     lost = list(content_checks(exported))
     program: Any = torch.onnx.export(exported, dynamo=True, verbose=False, optimize=False)
-    compute_sizes_in_double(program.model.graph, program.exported_program.graph)
+    correct(program.model.graph, program.exported_program.graph)
     program.optimize()
     program.model.meta[_LOST_CHECKS] = lost
     return program

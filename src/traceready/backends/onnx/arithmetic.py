@@ -126,34 +126,3 @@ class Arithmetic:
         if function is operator.floordiv:
             return whole
         return self.op("Sub", DOUBLE, a, self.op("Mul", DOUBLE, whole, b))
-
-
-def compute_sizes_in_double(graph: ir.Graph, source: fx.Graph) -> None:
-    """Replace each int that torch's exporter would compute through float32, as `int(h * 0.7)`.
-
-    `graph` must not be optimised yet, so that its values still have the names of `source`'s nodes.
-    """
-    values: dict[Any, ir.Value] = {out.name: out for node in graph for out in node.outputs}
-    arithmetic = Arithmetic("size_in_double")
-
-    def is_float(node: fx.Node) -> bool:
-        return isinstance(node.meta.get("val"), torch.SymFloat | float)
-
-    for node in source.nodes:
-        is_int = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool)
-        if not is_int or not any(map(is_float, node.all_input_nodes)) or node.name not in values:
-            continue
-
-        def known(other: fx.Node, node: fx.Node = node) -> ir.Value | None:
-            inputs = other.all_input_nodes
-            is_computed = inputs and not any(torch.is_tensor(one.meta["val"]) for one in inputs)
-            return (
-                None if other is node or (is_float(other) and is_computed) else values[other.name]
-            )
-
-        old, arithmetic.nodes = values[node.name], []
-        new, place = arithmetic.of_node(node, known), old.producer()
-        assert place is not None
-        graph.insert_after(place, arithmetic.nodes)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-        new.shape, values[node.name] = old.shape, new

@@ -1,11 +1,10 @@
-"""How a prepared model helps `jit.trace` and `jit.script`. Each first rehearses on a copy."""
+"""How a prepared model helps `jit.trace` and `jit.script`."""
 
 import functools
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
@@ -13,37 +12,26 @@ import torch
 from torch import fx, nn
 
 from traceready.backends.fx.tracing import without_dead_code
-from traceready.backends.torchscript.guards import Guards, Taken
+from traceready.backends.torchscript.guards import Guards
 from traceready.backends.torchscript.private import (
     is_scripted_as_child,
     is_trace_root,
-    outside_trace,
 )
 from traceready.preparation import Adapter
-from traceready.preparation.deadline import Deadline, TooSlow
-from traceready.runtime import Call, copy_model, quiet, sandbox
+from traceready.runtime import copy_model, quiet, sandbox
 from traceready.runtime.backend import (
     CAPTURE_SEED,
     Captured,
-    CaptureError,
     backend_of,
-    capture_graph,
 )
 from traceready.runtime.copying import match_persistence
 from traceready.runtime.nodes import add_guard, proxy_of
-from traceready.verification import Probe, Verdict, derive_inputs
+from traceready.verification import Verdict
 from traceready.verification.judging import Fault, Judge
-from traceready.verification.values import fresh_like
 
 
-@dataclass(eq=False)
 class TraceAdapter(Adapter):
     """Guards each value that Python takes from the trace."""
-
-    taken: Taken | None = None
-    """In a rehearsal, where the values are recorded instead."""
-    rehearsed: dict[tuple[bool, ...], list[Taken]] = field(default_factory=dict)
-    """What the rehearsals showed, for each arrangement of training modes so far."""
 
     def forward(self, function: FunctionType, instance: nn.Module | None) -> Any:
         is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
@@ -52,46 +40,11 @@ class TraceAdapter(Adapter):
 
         @functools.wraps(function)
         def guarded(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            taken = {} if self.taken is None else self.taken
-            with Guards(model, self.preparation, lambda: self._shown_right(model), taken).active():
+            with Guards(model, self.preparation).active():
                 output = function(model, *args, **kwargs)
             return _without_last_nones(output) if is_trace_root(model) else output
 
         return guarded
-
-    def _shown_right(self, model: nn.Module) -> list[Taken] | None:
-        if self.taken is not None:
-            return None
-        modes = tuple(module.training for module in model.modules())
-        if modes not in self.rehearsed:
-            self.rehearsed[modes] = []
-            if self.preparation.example.is_small:
-                with outside_trace(), suppress(CaptureError, TooSlow):
-                    self.rehearsed[modes] = self._rehearse(model)
-        return self.rehearsed[modes]
-
-    def _rehearse(self, model: nn.Module) -> list[Taken]:
-        """The values that each line takes on those inputs for which the bare trace is right."""
-        example, deadline = self.preparation.example, Deadline()
-
-        def traced(call: Call) -> tuple[Captured, Taken]:
-            deadline.check()
-            taken: Taken = {}
-            subject = replace(self, taken=taken).rehearsal(model)
-            return capture_graph(subject, self.target, call), taken
-
-        call = example.fitted(model)
-        probes = [*derive_inputs(model, call).inputs, Probe("twice the size", call.map(_doubled))]
-        trial, graph, judge = example.trial(model, probes), traced(call)[0], Judge()
-        for index in (i for i, want in enumerate(trial.expected) if want is not None):
-            judge.compare(trial, index, graph)
-        return [traced(probe.call)[1] for probe in judge.matched]
-
-
-def _doubled(tensor: torch.Tensor) -> torch.Tensor:
-    """Twice the height and width, which is the other size that a model most often gets."""
-    shape = [size * 2 if axis > 1 else size for axis, size in enumerate(tensor.shape)]
-    return fresh_like(tensor, shape, 1, torch.Generator().manual_seed(0))
 
 
 def _without_last_nones(output: Any) -> Any:

@@ -4,7 +4,7 @@ import dis
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -17,14 +17,12 @@ from torch.overrides import TorchFunctionMode
 from traceready.backends.torchscript.private import outside_trace
 from traceready.preparation import Preparation
 from traceready.runtime import Location, Locator
-from traceready.runtime.nodes import guard_message
+from traceready.runtime.lines import keys_watched, only_shows
+from traceready.runtime.nodes import guard_message, writes_in_place
 from traceready.runtime.private import flatten
 
-Site = tuple[str, int]
-Taken = dict[Site, list[Any]]
-"""The values that each line took out of tensors, in turn."""
-
 _CASTS = {"__int__", "__index__", "__float__", "__array__", "item", "tolist", "numpy"}
+_TEXTS = {"__format__", "__repr__"}
 _CONSTRUCTORS = {"tensor", "as_tensor", "new_tensor"}
 _TORCH = Path(torch.__file__).parent
 _DISPATCHERS = {str(_TORCH / "overrides.py"), str(_TORCH / "_tensor.py"), __file__}
@@ -38,11 +36,9 @@ def _same_truth(value: torch.Tensor, seen: bool, message: str) -> torch.Tensor:
 
 
 def _same_value(value: torch.Tensor, seen: torch.Tensor, message: str) -> torch.Tensor:
-    """`seen` stacks the values that are allowed."""
-    for allowed in seen.to(value.device).nan_to_num().unbind():
-        if torch.equal(value.nan_to_num(), allowed):
-            return value
-    raise AssertionError(message)
+    if not torch.equal(value.nan_to_num(), seen.to(value.device).nan_to_num()):
+        raise AssertionError(message)
+    return value
 
 
 def _same_rank(value: torch.Tensor, seen: int, message: str) -> torch.Tensor:
@@ -65,35 +61,36 @@ def _scripted(check: Callable[..., torch.Tensor]) -> Any:
 
 
 class Guards(TorchFunctionMode):
-    """Adds a guard for each value that leaves the trace, and notes the value in `taken`.
+    """Adds a guard for each value that leaves the trace."""
 
-    `shown_right()` has the values of the runs in which the trace was right, which guards admit
-    too. Where it gives None, only ranks and dtypes are guarded.
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        preparation: Preparation,
-        shown_right: Callable[[], Sequence[Taken] | None],
-        taken: Taken,
-    ) -> None:
+    def __init__(self, model: nn.Module, preparation: Preparation) -> None:
         super().__init__()
         self.model, self.preparation = model, preparation
-        self.shown_right, self.taken = shown_right, taken
         self._locator = Locator(model)
         self._shapes: dict[int, tuple[torch.Size, torch.Tensor]] = {}
         self._sizes: dict[int, Any] = {}
+        """The tensors that are Python numbers in eager: sizes, and what is computed from them."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
         names = {"len": self._len, "isinstance": self._isinstance, "range": self._range}
-        with self.preparation.builtins_replaced(self.model, names), self:
+        replaced = self.preparation.builtins_replaced(self.model, names)
+        with replaced, keys_watched(torch.Tensor, self._key), self:
             yield
+
+    def _key(self, value: torch.Tensor) -> int | None:
+        if id(value) not in self._sizes or not (place := self._locator.here()[0]):
+            return None
+        with warnings.catch_warnings(action="ignore"):
+            self._values(place, value)
+            with outside_trace():
+                return hash(value.item())
 
     def _isinstance(self, value: Any, kinds: Any) -> bool:
         """A size is a tensor in a trace, yet code that asks must get eager's answer."""
-        return isinstance(0 if id(value) in self._sizes and isinstance(0, kinds) else value, kinds)
+        if id(value) not in self._sizes or isinstance(value, kinds):
+            return isinstance(value, kinds)
+        return isinstance(0.0 if value.is_floating_point() else 0, kinds)
 
     def _len(self, value: Any) -> int:
         if id(value) in self._shapes:
@@ -111,21 +108,31 @@ class Guards(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         name = func.__self__.__name__ if name == "__get__" else name
+        if args and id(args[0]) in self._sizes and writes_in_place(func, {}):
+            args = (args[0].clone(), *args[1:])  # In eager, `n += 1` leaves other names of n alone.
+            self._sizes[id(args[0])] = args[0]
+        if name.startswith("conv_transpose"):  # It freezes the padding that `output_size` sets.
+            self._values(self._locator.here()[0], *(leaf for _, leaf in flatten(args[3:])[0]))
         guard = self._guard_for(name, args) if args else None
         if guard is None or not _is_asked_by_model(caller := _caller()):
             result = func(*args, **(kwargs or {}))
             if name in ("shape", "size") and isinstance(result, torch.Size):
                 self._shapes[id(result)] = result, args[0]
                 self._sizes |= {id(size): size for size in result}
-            elif name == "size":
+            elif name in ("size", "numel") or self._is_computed_from_sizes(result, args):
                 self._sizes[id(result)] = result
             return result
         with warnings.catch_warnings(action="ignore"):
             result = func(*args, **(kwargs or {}))
             is_test = name != "dtype" or _compares(caller)
-            if is_test and (place := self._locator.here()[0]):
+            if is_test and (place := self._locator.here()[0]) and not only_shows(place):
                 guard(place, result)
         return result
+
+    def _is_computed_from_sizes(self, result: Any, args: Any) -> bool:
+        tensors = [one for one in args if isinstance(one, torch.Tensor)]
+        are_sizes = bool(tensors) and all(id(one) in self._sizes for one in tensors)
+        return are_sizes and isinstance(result, torch.Tensor) and result.dim() == 0
 
     def _guard_for(self, name: str, args: Any) -> Callable[[Location, Any], None] | None:
         subject = args[-1] if name in _CONSTRUCTORS else args[0]
@@ -134,8 +141,10 @@ class Guards(TorchFunctionMode):
             return lambda place, _: self._values(place, *inside)
         if not isinstance(subject, torch.Tensor):
             return None
-        if name in _CASTS or name == "tensor":
+        if name in _CASTS or name == "tensor" or (name in _TEXTS and id(subject) in self._sizes):
             return lambda place, _: self._values(place, subject)
+        if name in ("nbytes", "stride"):
+            return lambda place, _: self._values(place, *subject.shape[name == "stride" :])
         if name in ("__len__", "__iter__"):
             return lambda place, _: self._values(place, subject.shape[0])
         if name == "__bool__":
@@ -146,7 +155,7 @@ class Guards(TorchFunctionMode):
             return lambda place, _: self._dtype(place, subject)
         return None
 
-    def _values(self, place: Location, *tensors: Any) -> None:
+    def _values(self, place: Location | None, *tensors: Any) -> None:
         for tensor in filter(torch.is_tensor, tensors):
             with outside_trace():
                 seen = tensor.detach().clone()
@@ -157,23 +166,11 @@ class Guards(TorchFunctionMode):
             sample = torch.empty(0, dtype=tensor.dtype)
         self._add(place, _same_dtype, tensor, sample, "a dtype is")
 
-    def _add(self, place: Location, check: Any, value: Any, seen: Any, claim: str) -> None:
+    def _add(self, place: Location | None, check: Any, value: Any, seen: Any, claim: str) -> None:
         with outside_trace():
             shown = seen.dtype if check is _same_dtype else seen
             if isinstance(shown, torch.Tensor):
                 shown = shown.tolist() if shown.numel() <= 8 else f"as it was (sum {shown.sum()})"
-        site = place.path, place.line
-        turn = len(self.taken.setdefault(site, []))
-        self.taken[site].append(shown)
-        runs = () if check in (_same_rank, _same_dtype) else self.shown_right()
-        if runs is None:
-            return
-        if check is _same_value and runs:
-            others = (other for run in runs for other in run.get(site, ())[turn:][:1])
-            numbers = sorted({n for n in others if type(n) is type(shown) is int and n != shown})
-            shown = " or ".join(map(str, [shown, *numbers]))
-            with outside_trace():
-                seen = torch.stack([seen, *(torch.full_like(seen, n) for n in numbers)])
         self.preparation.report_guard(f"{claim} {shown}", place)
         _scripted(check)(value, seen, guard_message(f"{claim} {shown}", place))
 

@@ -1,15 +1,12 @@
 import ast
 from itertools import takewhile
 
-from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Edit, Nest, Replace, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared.branches import ends_by_raising, has_own_lines
-from traceready.rules.shared.output import is_logging
+from traceready.rules.shared.output import doubt_about, is_logging, may_act
 
 _STREAMS = [f"sys.{name}.{call}" for name in ("stdout", "stderr") for call in ("write", "flush")]
-_FORMATTERS = vocabulary.words("format join keys values items tolist numpy")
-_BUILTINS = vocabulary.words("str repr format type sorted range zip enumerate hasattr getattr")
 
 
 @rule(Cause.OUTPUT, remedy="put it under `if not torch.compiler.is_compiling():`")
@@ -30,7 +27,7 @@ def unguarded_output(statement: ast.Expr, facts: Facts) -> Hit | None:
         edit = Nest(_run_from(statement, facts), Code("not torch.compiler.is_compiling()"))
     else:
         edit = Replace(statement, Code("if not torch.compiler.is_compiling():\n    a", a=statement))
-    doubt = "computing this output changes nothing" if _may_act(outer, facts) else None
+    doubt = doubt_about(outer, facts)
     return Hit(statement.value, "this output breaks a compiled graph", fix(edit, assuming=doubt))
 
 
@@ -58,21 +55,8 @@ def _run_from(statement: ast.stmt, facts: Facts) -> list[ast.stmt]:
     block, lines = facts.function.block(statement), facts.function.module.source.lines
 
     def can_join(later: ast.stmt) -> bool:
-        is_plain = _is_output(later, facts) and not _may_act(later, facts)
+        is_plain = _is_output(later, facts) and not may_act(later, facts)
         is_suppressed = "traceready" in "".join(lines[statement.lineno : later.end_lineno])
         return is_plain and has_own_lines(later, facts) and not is_suppressed
 
     return [statement, *takewhile(can_join, block[block.index(statement) + 1 :])]
-
-
-def _may_act(node: ast.AST, facts: Facts) -> bool:
-    """Whether this does more than compute and show a text, so that a graph would miss it."""
-    if isinstance(node, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
-        return True
-    if isinstance(node, ast.Call) and not isinstance(facts.parent(node), ast.Expr):
-        name, dotted = facts.called_name(node), facts.dotted(node.func)
-        is_tame = name in _BUILTINS if dotted else name in _FORMATTERS and not facts.callee(node)
-        is_tame |= name.startswith(("_is_symbolic", "_is_proxy", "is_scripting", "isEnabledFor"))
-        if not is_tame and not facts.uses.is_pure(node):
-            return True
-    return any(_may_act(child, facts) for child in ast.iter_child_nodes(node))

@@ -3,7 +3,7 @@ import ast
 from traceready.editing.edits import Code, Define, Fix, Replace, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared.conditions import traced_name
-from traceready.rules.shared.output import is_logging
+from traceready.rules.shared.output import doubt_about, is_logging
 
 
 @rule(Cause.TENSOR_TO_TEXT | Cause.UNSCRIPTABLE, remedy="log from a forward hook")
@@ -45,13 +45,14 @@ def _eager_only(statement: ast.Expr, needs_contents: bool, facts: Facts) -> Fix 
     witness = traced_name(statement, facts) if needs_contents else None
     if needs_contents and not witness:
         return None
+    doubt = doubt_about(statement, facts)
     guard = "if not _is_symbolic(x):\n    output" if witness else "output"
     holes = {"x": witness or "", "output": statement}
     if not any(
         isinstance(part, ast.FormattedValue) and _has_format(part) for part in ast.walk(statement)
     ):
         inline = "if not torch.jit.is_scripting():\n    " + guard.replace("\n", "\n    ")
-        return fix(Replace(statement, Code(inline, **holes)))
+        return fix(Replace(statement, Code(inline, **holes)), assuming=doubt)
     # TorchScript refuses a format spec even in a branch that it does not compile.
     reads = sorted((n for n in ast.walk(statement) if isinstance(n, ast.Name)), key=syntax.position)
     local = [n for n in reads if n.id in function.index.bindings]
@@ -65,6 +66,5 @@ def _eager_only(statement: ast.Expr, needs_contents: bool, facts: Facts) -> Fix 
     body = guard.replace("\n", "\n    ")
     helper = f"@torch.jit.unused\ndef NAME({', '.join(names)}) -> None:\n    {body}"
     call = Code("if not torch.jit.is_scripting():\n    name(names)", name=name, names=names)
-    return fix(
-        Define(statement, Code(helper, NAME=name, **holes)), Replace(statement, call), claims=[name]
-    )
+    definition = Define(statement, Code(helper, NAME=name, **holes))
+    return fix(definition, Replace(statement, call), claims=[name], assuming=doubt)

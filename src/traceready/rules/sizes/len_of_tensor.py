@@ -56,8 +56,8 @@ def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:
 
 
 def _always_has_shape(use: ast.AST, facts: Facts) -> bool:
-    """Whether every call reads `.shape` here, which shows an array and not a list."""
-    is_shape = isinstance(use, ast.Attribute) and use.attr == "shape"
+    """Whether every call reads `.shape` or its like here, which shows an array and not a list."""
+    is_shape = isinstance(use, ast.Attribute) and use.attr in ("shape", "reshape", "repeat", "tile")
     return is_shape and facts.function.always_runs(use)
 
 
