@@ -187,3 +187,31 @@ def test_a_sum_that_holds_by_chance_hides_nothing():
 
     args = torch.randn(2, 3), torch.randn(2, 4), torch.randn(2, 7)
     assert verify(Model(), args, targets="trace")["trace"].verdict == "wrong"
+
+
+@pytest.mark.torchscript
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x = x * 2 if any(n > 500 for n in x.shape) else x",
+        "x = x / min(length(x), 500)",
+        "x = x * 2 if length(x) > 500 else x",
+        "x = torch.cat([x[:, i : i + 512].cumsum(1) for i in range(0, length(x), 512)], 1)",
+        "x = x * 2 if x[:, 512:].numel() > 0 else x",
+        "x = x * (1 + int(x.shape[1] * 0.002))",
+        "x = x * 2 if x.shape[1] in {512, 777} else x",
+        "x = x * {777: 2}.get(x.shape[1], 1)",
+        "x = x.sum(1) if x.shape[1] else x",
+        "x = torch.cat([one.cumsum(1) for one in torch.split(x.relu(), 512, dim=1)], 1)",
+    ],
+)
+def test_a_test_that_no_ordinary_input_hints_at_is_turned(line):
+    model = model_with("def length(x): return x.shape[1]", line)
+    assert not checked(model, x=torch.randn(2, 8), dynamic="auto").ok
+
+
+@pytest.mark.torchscript
+def test_a_side_that_samples_leaves_out_does_not_pass():
+    report = checked(model_with("x = x * 2 if x.shape[2] > 3000 else x"), samples=3)
+    assert report["trace"].verdict == "inconclusive"
+    assert "height <= 3000" in str(report) and "`samples` allows no more" in str(report)

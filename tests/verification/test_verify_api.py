@@ -327,3 +327,8 @@ def test_the_reason_is_not_lost_behind_a_printed_result(result, reason):
     assert re.search(
         reason, verify(Odd(), (torch.randn(2, 3, 4),), targets="trace")["trace"].detail
     )
+
+
+def test_a_lazy_model_must_have_run():
+    with pytest.raises(TracereadyError, match="lazy parameters: call it once"):
+        verify(nn.LazyLinear(3), (torch.randn(2, 4),))

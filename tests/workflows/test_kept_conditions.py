@@ -7,6 +7,7 @@ import pytest
 import torch
 from grading import load
 from marks import for_targets
+from small_models import model_of
 from stock import only_output
 from torch import nn
 from torch.export import Dim
@@ -71,7 +72,7 @@ def test_a_declared_axis_may_have_a_limit_that_the_model_sets():
 
 def test_onnx_guards_can_be_left_out():
     graph, said = captured(model := model_with(WINDOW), "onnx", guards=False)
-    assert "has no guards" in said and "x.shape[1] <= 64" in said
+    assert "has no guards of ours" in said and "x.shape[1] <= 64" in said
     assert not torch.allclose(graph(x := torch.randn(4, 65)), model(x))
 
 
@@ -116,12 +117,71 @@ def test_the_guard_on_a_size_of_one_survives_saving(tmp_path):
         "int(x.shape[1] * 0.7)",
         "math.ceil(x.shape[1] * 0.3)",
         "math.floor(x.shape[1] / 1.1)",
+        "(x.shape[1] - 20) // 7 + 4",
     ],
 )
 def test_onnx_computes_sizes_as_python_does(size):
     graph, _ = captured(model := model_with(f"x = x[:, : {size}]"), "onnx")
     inputs = [torch.randn(1, n) for n in range(4, 400)]
     assert [graph(x).shape for x in inputs] == [model(x).shape for x in inputs]
+
+
+@pytest.mark.parametrize("how", ["size=(224, 50)", "scale_factor=0.7", "scale_factor=1.03"])
+def test_onnx_resizes_to_the_pixels_that_torch_takes(how):
+    model = model_with(f"x = nn.functional.interpolate(x, {how})")
+    graph, _ = captured(model, "onnx", torch.randn(2, 3, 40, 12))
+    for height in range(2, 520):
+        torch.testing.assert_close(graph(x := torch.randn(1, 3, height, 12)), model(x))
+
+
+def test_onnx_keeps_its_own_resize_for_a_power_of_two():
+    program = capture(nn.Upsample(scale_factor=2).eval(), (torch.randn(2, 3, 4, 6),), "onnx")
+    assert [node.op_type for node in program.model.graph] == ["Resize"]
+
+
+def test_an_argument_that_onnx_keeps_is_named():
+    model = model_of("return x.topk(k).values", "x, k")
+    with pytest.warns(UserWarning, match="has no input for these, and keeps them: k=3"):
+        capture(model, (X, 3), "onnx")
+
+
+@for_targets("fx", "trace", "export", "onnx")
+@pytest.mark.parametrize("test", ["x.shape[1]", "not x.numel()", "x.shape[1] > 0"])
+def test_a_graph_raises_for_an_empty_input_that_the_model_tests_for(target, test):
+    model = model_with(f"if {test}:", "    x = x.sum(1)")
+    graph, said = captured(model, target)
+    assert "valid only while" in said and ">= 2" not in said
+    torch.testing.assert_close(graph(X[:1, :1]), model(X[:1, :1]))
+    with pytest.raises(Exception, match="valid only while"):
+        graph(X[:, :0])
+
+
+@pytest.mark.parametrize(
+    ("test", "length"), [("x.shape[1]", 0), ("isinstance(n := x.shape[1], int) and n > 64", 65)]
+)
+def test_stock_export_of_a_prepared_model_has_the_guard(test, length):
+    ready = prepare(model := model_with(f"if {test}:", "    x = x.sum(1)"), (X,))
+    graph = torch.export.export(ready, (X,), dynamic_shapes=({1: Dim.AUTO},)).module()
+    torch.testing.assert_close(graph(X[:, :9]), model(X[:, :9]))
+    with pytest.raises(Exception, match=r"valid only while|<= 64"):
+        graph(torch.randn(4, length))
+
+
+@for_targets("fx", "trace", "export")
+@pytest.mark.parametrize(
+    "factor", ["1 + (x.shape[1] in {512, 777})", "{777: 2}.get(x.shape[1], 1)"]
+)
+def test_a_size_as_a_key_is_guarded(target, factor):
+    graph, said = captured(model := model_with(f"x = x * ({factor})"), target)
+    assert "valid only while" in said
+    torch.testing.assert_close(graph(X), model(X))
+    with pytest.raises(Exception, match=r"valid only while|20"):
+        graph(torch.randn(4, 777))
+
+
+def test_a_program_with_a_guard_can_be_unflattened():
+    program = capture(model := model_with("x = x.squeeze(0); x = x + x.ndim"), (X,))
+    torch.testing.assert_close(torch.export.unflatten(program)(X), model(X))
 
 
 def test_a_check_on_contents_that_onnx_loses_is_named():

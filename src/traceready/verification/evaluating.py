@@ -82,6 +82,8 @@ def evaluate(node: ast.expr, frame: FrameType, is_measured: bool = False) -> Any
             )
         case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
             return _DISPLAYS[type(node)](map(value, items))
+        case ast.Dict() if all(node.keys):
+            return dict(zip(map(value, node.keys), map(value, node.values), strict=True))
         case ast.Slice():
             return slice(value(node.lower), value(node.upper), value(node.step))
         case ast.Subscript() if isinstance(whole := plain(node.value), _INDEXED):
