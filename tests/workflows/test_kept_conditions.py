@@ -1,5 +1,6 @@
 """Each condition that is left stays in the graph, and `capture` says what it is valid for."""
 
+import re
 import warnings
 
 import onnx
@@ -14,6 +15,7 @@ from torch.export import Dim
 
 from traceready import capture, prepare
 from traceready.cli import main
+from traceready.runtime import Call, capture_graph
 
 SOURCE = """
 import math
@@ -177,6 +179,19 @@ def test_a_size_as_a_key_is_guarded(target, factor):
     torch.testing.assert_close(graph(X), model(X))
     with pytest.raises(Exception, match=r"valid only while|20"):
         graph(torch.randn(4, 777))
+
+
+@for_targets("fx", "trace", "script")
+def test_the_warning_names_the_line_of_a_static_value(target):
+    _, said = captured(model_with("x = x * len(x)", "x = x + (x.shape[1] in {512, 777})"), target)
+    assert re.search(r"only while a value is 20 \(example_\w+.py:10\).* See \S+.py:10\.$", said)
+
+
+@for_targets("trace", "export")
+def test_an_fx_graph_with_a_guard_can_be_captured_again(target):
+    inner = capture(model := model_with(WINDOW), (X,), "fx")
+    graph = capture_graph(inner, target, Call.of(inner, X), {"x": [1]})
+    torch.testing.assert_close(graph(X[:, :9]), model(X[:, :9]))
 
 
 def test_a_program_with_a_guard_can_be_unflattened():

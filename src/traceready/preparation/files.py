@@ -21,10 +21,8 @@ import torch
 from traceready.analysis import syntax
 from traceready.analysis.evidence import Evidence
 from traceready.analysis.scopes import Class, Function, Module
+from traceready.runtime.locations import PUBLISHED
 from traceready.source import SourceError, normalised
-
-PUBLISHED = "<traceready "
-"""The start of the file name of generated text."""
 
 _LIBRARIES = (torch, torch.nn, torch.nn.functional, torch.autograd, math, numpy, typing)
 

@@ -19,6 +19,9 @@ from torch import fx, nn
 
 T = TypeVar("T")
 
+PUBLISHED = "<traceready "
+"""How the file name of a fixed function's generated text starts."""
+
 _LIBRARIES = ("numpy", "onnx", "onnx_ir", "onnxruntime", "onnxscript", "sympy", "_pytest", "pluggy")
 _HOMES = (Path(torch.__file__).parent, Path(__file__).parent.parent)
 _PYTHON_FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)')
@@ -139,11 +142,21 @@ def of_node(node: fx.Node) -> Location | None:
     return location and replace(location, module=module_of_node(node))
 
 
+def unwrapped(function: Any) -> Any:
+    """The function inside any decorators. A fixed one has the user's own file and lines."""
+
+    def is_fixed(outer: Any) -> bool:
+        code = getattr(outer.__wrapped__, "__code__", None)
+        return bool(code and code.co_filename.startswith(PUBLISHED))
+
+    return inspect.unwrap(function, stop=is_fixed)
+
+
 def of_forward(model: nn.Module, path: str = "") -> Location | None:
     """The `forward` of the submodule at `path`, or of its nearest parent that is user code."""
     modules = dict(model.named_modules())
     while True:
-        forward = inspect.unwrap(getattr(type(modules.get(path)), "forward", object))
+        forward = unwrapped(getattr(type(modules.get(path)), "forward", object))
         code = getattr(forward, "__code__", None)
         if code and is_user_file(code.co_filename):
             return Location(code.co_filename, code.co_firstlineno, path)

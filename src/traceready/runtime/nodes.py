@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,9 +19,15 @@ CONSTANT = "tensor_constant"
 """Marks, in `node.meta`, a tensor that was neither parameter nor buffer in the model."""
 
 _MESSAGE = re.compile(
-    r"((?P<path>.*?):(?P<line>\d+): )?this graph is valid only while (?P<rest>.*)"
+    r"([\w.]+Error: )*((?P<path>.*?):(?P<line>\d+): )?this graph is valid only while (?P<rest>.*)"
 )
 _SYMBOLS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_OPPOSITES: dict[Any, Any] = {
+    operator.lt: operator.ge,
+    operator.le: operator.gt,
+    operator.eq: operator.ne,
+}
+_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 _UPDATES = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _ASSIGNMENTS = {"setitem", "setattr", *(f"i{name}" for name in _UPDATES)}
 
@@ -78,8 +85,14 @@ def guarded_claim(message: str) -> Condition | None:
 
 def add_guard(value: fx.Proxy, seen: Any, claim: str, place: Location | None = None) -> None:
     """Make the graph raise unless `value` equals `seen`."""
-    record, test = value.tracer.create_proxy, operator.is_ if seen is None else operator.eq
-    same = record("call_function", test, (value, seen), {})
+    node, record = value.node, value.tracer.create_proxy
+    test: Any = operator.is_ if seen is None else operator.eq
+    operands: Any = value, seen
+    if isinstance(seen, bool) and node.target in _OPPOSITES:  # Other tracers refuse `test == True`.
+        test = node.target if seen else _OPPOSITES[node.target]
+        as_proxy: Any = partial(fx.Proxy, tracer=value.tracer)
+        operands = fx.node.map_arg(node.args, as_proxy)
+    same = record("call_function", test, operands, {})
     # Loading a saved graph traces it again, and `is` would then be applied to the Proxy.
     same.node.meta["is_wrapped"] = seen is None
     record("call_function", torch._assert, (same, guard_message(claim, place)), {})

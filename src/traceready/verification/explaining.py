@@ -10,8 +10,9 @@ from torch import nn
 
 from traceready.engine import findings_at
 from traceready.log import swallowing
-from traceready.runtime import Captured, Locator, quiet, seeded
+from traceready.runtime import Captured, Locator, quiet, seeded, summarise
 from traceready.runtime.locations import of_forward
+from traceready.runtime.nodes import guarded_claim
 from traceready.runtime.steps import Step, address, eager_steps, given_steps
 from traceready.targets import TARGETS
 from traceready.verification.behaviour import BUFFER, GRADIENT, INPUT
@@ -52,7 +53,9 @@ def _frozen(candidate: nn.Module, fault: Fault) -> Iterator[Clue]:
 def _raised(candidate: nn.Module, fault: Fault) -> Iterator[Clue]:
     model = fault.subject if isinstance(fault.subject, nn.Module) else candidate
     if fault.error:
-        yield from Clue.at(Locator(model).of_error(fault.error), "it raises here")
+        guard = guarded_claim(summarise(fault.error))
+        place = guard and guard.location
+        yield from Clue.at(place or Locator(model).of_error(fault.error), "it raises here")
 
 
 def _lost_write(candidate: nn.Module, fault: Fault) -> Iterator[Clue]:

@@ -16,10 +16,10 @@ from torch.fx.proxy import TraceError
 from traceready.backends.fx.evaluation import is_plain
 from traceready.backends.fx.recording import Recording
 from traceready.preparation import Preparation
-from traceready.preparation.files import PUBLISHED
 from traceready.preparation.helpers import proxies_in
 from traceready.runtime import Call, Location
 from traceready.runtime.lines import keys_watched
+from traceready.runtime.locations import unwrapped
 from traceready.runtime.nodes import add_guard
 from traceready.runtime.private import flatten
 
@@ -44,8 +44,7 @@ class Signature:
         self.positions = example.positions
         self.names = list(dict.fromkeys([*example.positions, *self.named, *example.kwargs]))
         self.given = example.arguments
-        # A fixed function leads on to its generated text, but has the user's own file and lines.
-        own = inspect.unwrap(forward, stop=_is_fixed)
+        own = unwrapped(forward)
         code, self.namespace = own.__code__, own.__globals__
         self.place = Location(code.co_filename, code.co_firstlineno)
 
@@ -64,11 +63,6 @@ class Signature:
     def split(self, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         rest = dict(values)
         return [rest.pop(name) for name in self.positions if name in rest], rest
-
-
-def _is_fixed(function: Any) -> bool:
-    code = getattr(function.__wrapped__, "__code__", None)
-    return bool(code and code.co_filename.startswith(PUBLISHED))
 
 
 def traced_forward(
