@@ -52,7 +52,8 @@ def cases():
 def built(name, limit, axis):
     body = BODIES[name].format(axis=axis, limit=limit)
     model = load(SOURCE.format(body=body, limit=limit)).Model().eval()
-    sizes = {1, max(limit - 1, 1), limit, limit + 1, 2 * limit + 7}
+    twice = 2 * (3 + axis)  # A stock ONNX split keeps the number of parts and stretches them.
+    sizes = {1, max(limit - 1, 1), limit, limit + 1, 2 * limit + 7, twice}
     around = [torch.randn([n if i == axis else 3 + i for i in range(3)]) for n in sorted(sizes)]
     return model, torch.randn(3, 4, 5), around
 

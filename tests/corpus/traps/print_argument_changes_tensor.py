@@ -21,4 +21,8 @@ class M(nn.Module):
 
 
 def observe():
-    return M()(torch.ones(2, 3))
+    try:
+        model = torch.jit.script(M())
+    except RuntimeError:  # A script cannot log, so the original runs in eager.
+        model = M()
+    return model(torch.ones(2, 3))
