@@ -1,6 +1,7 @@
 """What a line of the user's source does with the values that it takes out of a graph."""
 
 import ast
+import builtins
 import dis
 import linecache
 import sys
@@ -24,7 +25,7 @@ class _Lines(NamedTuple):
 
 
 def only_shows(place: Location) -> bool:
-    """Whether the line does nothing but print or log, so that no result depends on its values."""
+    """Whether the line only prints, logs or words an error, so that no result depends on it."""
     return place.line in _lines_of(place.path).output
 
 
@@ -66,9 +67,12 @@ def _classify(text: str) -> _Lines:
     output, other, getters = set[int](), set[int](), set[int]()
     reads: list[tuple[str, range]] = []
     filled = set[str]()
+    messages = {m for node in nodes if isinstance(node, ast.FunctionDef) for m in _messages(node)}
     for node in nodes:
         match node:
             case ast.Expr(ast.Call() as call) if _is_output(call):
+                output.update(_span(node))
+            case ast.Assign() if node in messages:
                 output.update(_span(node))
             case ast.stmt():
                 other.add(node.lineno)
@@ -87,6 +91,37 @@ def _classify(text: str) -> _Lines:
     stores = (n for n in nodes if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store))
     caches |= {line for node in stores for line in _span(node)}
     return _Lines(output - other, {line for _, span in reads for line in span} - caches, getters)
+
+
+def _messages(function: ast.FunctionDef) -> Iterator[ast.Assign]:
+    """The statements that keep a text or an error in a local that is only raised or shown."""
+    nodes = list(ast.walk(function))
+    shown = set[ast.AST]()
+    for node in nodes:
+        match node:
+            case ast.Raise(ast.expr() as message) | ast.Assert(_, ast.expr() as message):
+                shown.update(ast.walk(message))
+            case ast.Expr(ast.Call() as call) if _is_output(call):
+                shown.update(ast.walk(call))
+    names = (node for node in nodes if isinstance(node, ast.Name) and node not in shown)
+    needed = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    needed.update(*(node.names for node in nodes if isinstance(node, ast.Global | ast.Nonlocal)))
+    if needed & {"locals", "vars", "eval", "exec"} or any(isinstance(n, ast.Try) for n in nodes):
+        return
+    for node in syntax.statements(function.body):
+        match node:
+            case ast.Assign([ast.Name(name)], value) if name not in needed and _is_wording(value):
+                yield node
+
+
+def _is_wording(value: ast.expr) -> bool:
+    match value:
+        case ast.BinOp(text, ast.Mod()) | ast.Call(ast.Attribute(text, "format")):
+            return syntax.string(text) is not None
+        case ast.Call(ast.Name(name)):
+            kind = getattr(builtins, name, None)
+            return isinstance(kind, type) and issubclass(kind, Exception)
+    return isinstance(value, ast.JoinedStr)
 
 
 def _is_output(call: ast.Call) -> bool:

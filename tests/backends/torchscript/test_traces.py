@@ -78,12 +78,30 @@ def test_a_size_stays_dynamic_as_the_key_of_a_cache():
         "n = k = x.shape[1]\nk += 2\nreturn x * n + k",
         "print('%d rows, mean %.2f' % (len(x), x.mean().item()))\nreturn x * 2",
         "import logging\nlogging.getLogger().debug(\n    f'{x.shape[0]} rows'\n)\nreturn x * 2",
+        "error = TypeError('%d rows' % x.size(0))\nif x.dim() != 2:\n    raise error\nreturn x * 2",
+        "text = f'{x.shape[0]} rows'\nassert x.dim() == 2, text\nreturn x * 2",
     ],
 )
 def test_a_trace_needs_no_guard(body):
     model, x, other = model_of(body), torch.randn(4, 8), torch.randn(8, 5)
     graph = torch.jit.trace(prepare(model, (x,), targets="trace"), x)
     torch.testing.assert_close(graph(other), model(other))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "assert x.dim() == 2, text\nreturn x * int(text)",
+        "return x * int(locals()['text'])",
+        "try:\n    raise ValueError(text)\nexcept ValueError as e:\n    return x * int(str(e))",
+    ],
+)
+def test_a_text_that_reaches_the_result_is_guarded(use):
+    model, x = model_of(f"text = '%d' % x.shape[0]\n{use}"), torch.randn(4, 8)
+    graph = torch.jit.trace(prepare(model, (x,), targets="trace"), x)
+    torch.testing.assert_close(graph(x), model(x))
+    with pytest.raises(torch.jit.Error, match="valid only while"):
+        graph(torch.randn(5, 8))
 
 
 def test_the_padding_that_output_size_sets_is_guarded():
