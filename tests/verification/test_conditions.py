@@ -215,3 +215,15 @@ def test_a_side_that_samples_leaves_out_does_not_pass():
     report = checked(model_with("x = x * 2 if x.shape[2] > 3000 else x"), samples=3)
     assert report["trace"].verdict == "inconclusive"
     assert "height <= 3000" in str(report) and "`samples` allows no more" in str(report)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.float32])
+def test_a_test_for_no_rows_is_turned_beside_a_mask(dtype):
+    class Model(nn.Module):
+        def forward(self, x, mask):
+            return x * mask if x.shape[0] > 0 else x.sum()
+
+    args = torch.randn(3, 4), torch.ones(3, 4).tril().to(dtype)
+    report = verify(Model(), args, targets="export", placement=False)
+    assert report["export"].verdict == "wrong"
+    assert "x=0x4" in str(report)

@@ -18,7 +18,7 @@ def fresh_like(
     source = example.detach().cpu()
     if source.layout != torch.strided:
         return example.detach().clone()
-    if source.numel() == 0:
+    if source.numel() == 0 or 0 in shape:
         values = source.new_zeros(tuple(shape))
     elif source.is_complex():
         values = torch.randn(shape, generator=generator, dtype=source.dtype) * scale
