@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 from torch import nn
 
@@ -43,8 +42,7 @@ class Chooser:
         assert isinstance(candidate, Candidate)
         for target in targets if checks else ():
             if (adapter := adapter_of(candidate.model, target)) and adapter.has_choice:
-                with suppress(TooSlow):
-                    self.comparer.judged(candidate.model, target)
+                self.comparer.tune(candidate.model, target)
         self.builder.add_assumptions(candidate)
         report = candidate.changes
         report.dropped = [note for group in self.dropped.values() for note in group]

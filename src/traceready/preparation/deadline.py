@@ -5,6 +5,7 @@ import time
 from types import FrameType
 from typing import Any
 
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 SECONDS = 10
@@ -18,13 +19,14 @@ class TooSlow(BaseException):
 
 
 class Deadline(TorchFunctionMode):
-    """Raises TooSlow at the first torch call after `SECONDS` of CPU time, unless it is waived."""
+    """Raises TooSlow at the first call on a tensor after `SECONDS` of CPU time, unless waived."""
 
     is_waived = False
     _end = 0.0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.check()
+        if any(isinstance(arg, Tensor) for arg in args):  # Others may be restoring a mode.
+            self.check()
         if getattr(func, "__name__", "") not in _RECURRENT or sys.getprofile():
             return func(*args, **(kwargs or {}))
         sys.setprofile(self._on_call)  # This one call unrolls into an operator for each step.
