@@ -86,8 +86,10 @@ def test_the_other_side_of_a_test_is_found(test, valid):
 
 
 def test_a_size_that_the_model_takes_only_in_steps():
-    model = model_with("x = x.unflatten(3, (-1, 16))", "x = x + 1 if x.shape[3] > 50 else x")
-    assert "x=2x3x12x816" in checked(model)[ANY_TRACER].detail
+    steps = "x = x.unflatten(3, (-1, 16))"
+    model = model_with(steps, "x = x + 1 if x.shape[3] > 50 else x")
+    result = checked(model, model_with(steps), target=[])["eager"]
+    assert result.verdict == "wrong" and "x=2x3x12x816" in result.detail
 
 
 def test_a_threshold_that_only_the_candidate_has():
