@@ -206,3 +206,16 @@ def test_a_file_that_c8b4604_fixed_is_made_to_compile():
     torch.testing.assert_close(graph(x), load(source).Model()(x))
     with pytest.raises(RuntimeError, match="expected finite values"):
         graph(x * torch.nan)
+
+
+@pytest.mark.parametrize("test", ["x.abs().max().item() > 100", "(x.abs() > 100).any()"])
+def test_a_check_that_was_fixed_for_export_still_raises_under_compile(test):
+    check = f"if {test}:\n    raise ValueError('too large')"
+    fixed = load(rewrite(model(check), targets="all").code).Model()
+    x = torch.ones(2, 4)
+    for strict in (False, True):
+        graph = torch.export.export(fixed, (x,), strict=strict).module()
+        torch.testing.assert_close(graph(x), fixed(x))
+    torch.compiler.reset()
+    with pytest.raises(ValueError, match="too large"):
+        torch.compile(fixed, backend="eager")(x * 1e6)

@@ -203,6 +203,8 @@ def _expect_tensor(condition: torch.Tensor, expected: bool, message: str) -> boo
             torch._assert((condition != 0) == expected, message)
             return expected
         exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+        # In torch 2.11, that is also true under torch.compile. The flag behind it is not.
+        exporting = exporting and getattr(torch.compiler, "_is_exporting_flag", True)
         if exporting and isinstance(condition, torch.Tensor):
             torch._assert_async((condition != 0) == expected, message)
             return expected
@@ -220,5 +222,7 @@ def _is_symbolic(value: Any) -> bool:
     """Whether `value` has no contents to show, because FX or export is capturing it."""
     if not torch.jit.is_scripting():
         exporting = hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+        # In torch 2.11, that is also true under torch.compile. The flag behind it is not.
+        exporting = exporting and getattr(torch.compiler, "_is_exporting_flag", True)
         return exporting or isinstance(value, torch.fx.Proxy)
     return False
