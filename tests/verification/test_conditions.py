@@ -90,6 +90,8 @@ def test_a_size_that_the_model_takes_only_in_steps():
     model = model_with(steps, "x = x + 1 if x.shape[3] > 50 else x")
     result = checked(model, model_with(steps), target=[])["eager"]
     assert result.verdict == "wrong" and "x=2x3x12x816" in result.detail
+    if ANY_TRACER == "trace":  # Export raises at a smaller size first.
+        assert "x=2x3x12x816" in checked(model)["trace"].detail
 
 
 def test_a_threshold_that_only_the_candidate_has():

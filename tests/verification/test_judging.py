@@ -105,7 +105,8 @@ def test_the_logger_tells_what_was_swallowed_while_a_model_is_silenced(log):
     assert log == []
     logger.setLevel(logging.DEBUG)
     verify(nn.Linear(3, 3), (X,), targets="fx")
-    assert any("trying input=2x5 on the original: RuntimeError: " in line for line in log)
+    start = "trying input=2x5 on the original: RuntimeError: "
+    assert any(f"{start}mat1" in line or f"{start}addmm: mat1" in line for line in log)
 
 
 def test_verbose_shows_the_log_of_the_worker(log, capfd):
