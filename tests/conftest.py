@@ -1,4 +1,4 @@
-"""What all the tests share: the `torchscript` marker, a seed, and published models, fixed once."""
+"""What all the tests share: the markers, a device, a seed, and published models, fixed once."""
 
 import importlib
 import importlib.util
@@ -16,6 +16,13 @@ from traceready.runtime import unavailable
 def pytest_runtest_setup(item):
     if item.get_closest_marker("torchscript") and (reason := unavailable("trace")):
         pytest.skip(f"it needs TorchScript: {reason}")
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("it needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)

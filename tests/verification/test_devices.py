@@ -11,13 +11,6 @@ from torch import nn
 
 from traceready import TracereadyError, inspect, verify
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])])
-def device(request):
-    return request.param
-
 
 def convnet():
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.GELU(), nn.AdaptiveAvgPool2d(1)
