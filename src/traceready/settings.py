@@ -89,6 +89,7 @@ class Configuration:
         return replace(
             chosen,
             targets=given.targets or chosen.targets,
+            are_targets_named=bool(given.targets) or chosen.are_targets_named,
             ignore=chosen.ignore.union(given.ignore, *here),
             unsafe_fixes=given.unsafe_fixes,
         )
@@ -104,7 +105,11 @@ class Configuration:
         python = _oldest_python(document)
         is_top = folder == folder.parent or (folder / ".git").exists()
         if table is None:
-            found = Settings(Selection()) if is_top else self.settings(folder.parent)
+            found = (
+                Settings(Selection(are_targets_named=False))
+                if is_top
+                else self.settings(folder.parent)
+            )
         else:
             try:
                 found = _parsed(table, folder)
@@ -165,6 +170,7 @@ def _parsed(table: Any, folder: Path) -> Settings:
         _value(table, "targets", parse_targets) or default.targets,
         _value(table, "select", rules_named),
         _value(table, "ignore", rules_named) or default.ignore,
+        are_targets_named="targets" in table,
     )
     if selection.select is not None and not selection.select:
         raise TracereadyError("select: names no rule")

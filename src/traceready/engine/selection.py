@@ -17,6 +17,10 @@ class Selection:
     unsafe_fixes: bool = False
     python: tuple[int, int] | None = None
     """The oldest Python that the code has to run on; None if that is not known."""
+    line_length: int | None = None
+    """The project's limit for new code; None to go by the file's own lines."""
+    are_targets_named: bool = True
+    """False if the user has left the targets to the default."""
 
     def rules(self) -> list[Rule]:
         return [
