@@ -3,6 +3,7 @@
 None of traceready's own capturing or verifying is used here: it is what is being measured.
 """
 
+import io
 import random
 import traceback
 from collections.abc import Callable, Sequence
@@ -162,16 +163,40 @@ def _trace(model: nn.Module, inputs: list[Arguments]) -> nn.Module:
     return torch.jit.trace(model, copied(inputs[0]), strict=False, check_trace=False)
 
 
-def _exported(model: nn.Module, inputs: list[Arguments]) -> torch.export.ExportedProgram:
-    """Each axis on which the inputs differ may stay dynamic."""
+def _varying(inputs: list[Arguments]) -> list[list[int]]:
+    """For each argument, the axes on which the inputs differ."""
+    return [
+        [axis for axis, size in enumerate(first.shape) if any(t.shape[axis] != size for t in rest)]
+        for first, *rest in zip(*inputs, strict=True)
+    ]
+
+
+def _exported(
+    model: nn.Module, inputs: list[Arguments], strict: bool = False
+) -> torch.export.ExportedProgram:
     example, dynamic = copied(inputs[0]), torch.export.ShapesCollection()
-    for tensor, versions in zip(example, zip(*inputs, strict=True), strict=True):
-        dynamic[tensor] = {
-            axis: torch.export.Dim.AUTO
-            for axis, size in enumerate(tensor.shape)
-            if any(other.shape[axis] != size for other in versions)
-        }
-    return torch.export.export(model, example, dynamic_shapes=dynamic)
+    for tensor, axes in zip(example, _varying(inputs), strict=True):
+        dynamic[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    return torch.export.export(model, example, dynamic_shapes=dynamic, strict=strict)
+
+
+def _legacy_onnx(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
+    import onnxruntime
+
+    file, names = io.BytesIO(), [f"input_{at}" for at in range(len(inputs[0]))]
+    axes = dict(zip(names, _varying(inputs), strict=True))
+    example = copied(inputs[0])
+    torch.onnx.export(model, example, file, dynamo=False, input_names=names, dynamic_axes=axes)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
+
+    def run(*arguments: torch.Tensor) -> list[torch.Tensor]:
+        given = dict(zip(names, arguments, strict=True))
+        feed = {entry.name: given[entry.name].numpy() for entry in session.get_inputs()}
+        return [torch.from_numpy(result) for result in session.run(None, feed)]
+
+    return run
 
 
 def _onnx(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
@@ -190,4 +215,6 @@ _CAPTURES: dict[str, Callable[[nn.Module, list[Arguments]], Callable[..., Any]]]
     "export": lambda model, inputs: _exported(model, inputs).module(),
     "onnx": _onnx,
     "compile": _compiled,
+    "strict-export": lambda model, inputs: _exported(model, inputs, strict=True).module(),
+    "legacy-onnx": _legacy_onnx,
 }

@@ -19,6 +19,7 @@ class Cause(Flag):
     SIZE_BRANCH = auto()  # if x.shape[0] > 8:
     SIZE_LOOP = auto()  # for step in range(x.shape[1]):
     SIZE_AS_CONSTANT = auto()  # math.log(x.shape[0]), or a cache for one size.
+    SIZE_SPECIALISED = auto()  # A symbolic int becomes a plain one, where tracers are served.
     SIZE_AS_KERNEL = auto()  # F.avg_pool2d(x, x.shape[2:])
     CONDITIONAL_PAD = auto()  # if x.shape[1] % 2: x = F.pad(x, (0, 1))
 
@@ -30,6 +31,12 @@ class Cause(Flag):
     DATA_ATTRIBUTE = auto()  # x.data
     DATA_ASSIGNMENT = auto()  # x.data = y
     NUMPY = auto()  # np.arange(x.shape[0])
+
+    STATE = auto()  # self.hidden = self.cell(x, self.hidden)
+    STATE_IN_PLACE = auto()  # self.total.add_(x)
+    PYTHON_RANDOM = auto()  # np.random.rand()
+    UNKNOWN_CONTAINER = auto()  # return Result(scores=x), for a dataclass
+    PACKED_SEQUENCE = auto()  # pack_padded_sequence(x, lengths)
 
     OUTPUT = auto()  # print("step"), logger.debug("step")
     VARIABLE = auto()  # Variable(x)
@@ -43,3 +50,5 @@ class Cause(Flag):
 NO_CAUSE = Cause(0)
 AFTER_A_MOVE = Cause.STAYS_ON_CPU | Cause.COPIED_DEVICE
 """The causes whose harm shows on another device, and not in the capture itself."""
+CHANGES_BETWEEN_CALLS = Cause.STATE | Cause.STATE_IN_PLACE | Cause.PYTHON_RANDOM
+"""The causes that leave a graph's first call right, so that a quick test misses them."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from traceready.causes import NO_CAUSE, Cause
+from traceready.causes import CHANGES_BETWEEN_CALLS, NO_CAUSE, Cause
 from traceready.errors import TracereadyError
 
 
@@ -37,10 +37,14 @@ _BRANCHES = Cause.SIZE_BRANCH | Cause.TENSOR_BRANCH
 _CONTENTS = Cause.TENSOR_CHECK | Cause.TENSOR_TO_TEXT | Cause.NUMPY
 _NUMBERS = Cause.SIZE_MATH | Cause.TENSOR_TO_NUMBER
 _SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
+_CASTS = Cause.SIZE_CAST | Cause.SIZE_SPECIALISED
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
+_EXPORTERS |= Cause.UNKNOWN_CONTAINER | Cause.PACKED_SEQUENCE
+_FORGOTTEN = Cause.STATE | Cause.PYTHON_RANDOM
 _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
 _GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER | Cause.DATA_ASSIGNMENT
+_GRAPH_BREAKS |= Cause.PACKED_SEQUENCE
 _GRAPH_PER_SIZE = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT
 """With `fullgraph=True`, the ninth graph is an error."""
 
@@ -51,15 +55,15 @@ TARGETS = {
             "fx",
             "fx:Fx",
             loud=Cause.PROXY | _SIZES | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=Cause.CONSTANT_FOLDING | Cause.DEAD_CODE,
+            silent=Cause.CONSTANT_FOLDING | Cause.DEAD_CODE | CHANGES_BETWEEN_CALLS,
             true_tests=("is_fx_tracing", "_is_proxy", "_is_symbolic"),
             hidden_by=(*_SCRIPTED, "wrap"),
         ),
         Target(
             "trace",
             "torchscript:Trace",
-            loud=Cause.COPIED_DEVICE | _DEVICES,
-            silent=Cause.UNRECORDED | Cause.NUMPY | _SIZES | _NUMBERS | _BRANCHES,
+            loud=Cause.COPIED_DEVICE | Cause.UNKNOWN_CONTAINER | _DEVICES,
+            silent=Cause.UNRECORDED | Cause.NUMPY | _SIZES | _NUMBERS | _BRANCHES | _FORGOTTEN,
             true_tests=("is_tracing",),
             hidden_by=(*_SCRIPTED, "script_if_tracing", "_script_if_tracing"),
         ),
@@ -75,8 +79,8 @@ TARGETS = {
             "export",
             "export:Export",
             suffix=".pt2",
-            loud=Cause.SIZE_CAST | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD,
+            loud=_CASTS | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
+            silent=Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD | _FORGOTTEN,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,
         ),
@@ -85,7 +89,7 @@ TARGETS = {
             "onnx:Onnx",
             suffix=".onnx",
             loud=_EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=Cause.SIZE_CAST | Cause.CONDITIONAL_PAD,
+            silent=_CASTS | Cause.CONDITIONAL_PAD | CHANGES_BETWEEN_CALLS,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,
         ),

@@ -12,6 +12,7 @@ from traceready.analysis.scopes import Class, Function, Module, Scope
 
 _REGISTERS = ("register_buffer", "register_parameter", "add_module", "register_module")
 _MODULE_BASES = ("LightningModule", "PreTrainedModel", "ScriptModule", "ModelMixin")
+_NO_MODEL = re.compile("^(self|cls)$|args|opt|cfg|conf|params|settings", re.IGNORECASE)
 _NEUTRAL_BASES = ("builtins.object", "abc.ABC", "typing.Generic")
 
 
@@ -131,6 +132,20 @@ class Classes:
             isinstance(call, ast.Call) and len(call.args) == 3 and type(call.args[1]) is ast.Name
             for call in calls
         ) or any("__dict__" in base.module.source.of(base.node) for base in self.family(cls))
+
+    def is_set_by_name(self, cls: Class, name: str) -> bool:
+        """Whether code near the class may give this name to `setattr`, for another's attribute."""
+        for module in self.names.users(cls.module, cls.name, "setattr("):
+            for scope in module.scopes_with("setattr"):
+                for call in scope.index.of(ast.Call):
+                    if syntax.is_name(call.func, "setattr") and len(call.args) == 3:
+                        owner, given = syntax.last_name(call.args[0]), call.args[1]
+                        is_open = isinstance(given, ast.Name | ast.Subscript | ast.Attribute)
+                        if syntax.string(given) == name or (
+                            is_open and not _NO_MODEL.search(owner)
+                        ):
+                            return True
+        return False
 
     def declares(self, cls: Class, name: str) -> bool:
         """Whether some class of the family has a class variable or a method of this name."""

@@ -47,6 +47,8 @@ class Definitions:
 
     def unchanged(self, expression: ast.AST, since: ast.AST, until: ast.AST) -> bool:
         """Whether no name of the expression is bound between two places."""
+        if not syntax.names_in(expression).isdisjoint(getattr(self.scope, "nonlocals", ())):
+            return False
         bindings = self.scope.index.bindings
         start, stop = syntax.end_position(since), syntax.position(until)
         for outer in self.scope.ancestors(until):

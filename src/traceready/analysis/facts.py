@@ -19,8 +19,16 @@ from traceready.targets import TARGETS
 class Analysis:
     """Everything that is known about one file."""
 
-    def __init__(self, module: Module, project: Project, evidence: Evidence | None = None) -> None:
+    def __init__(
+        self,
+        module: Module,
+        project: Project,
+        evidence: Evidence | None = None,
+        in_memory: bool = False,
+    ) -> None:
         self.module = module
+        self.in_memory = in_memory
+        """Whether nobody will have to read the fixed code."""
         self.evidence = evidence
         self.names = Names(project, module)
         self.classes = Classes(self.names)
@@ -66,6 +74,20 @@ class Facts:
 
     def is_elif(self, branch: ast.stmt) -> bool:
         return self.text(branch).startswith("elif")
+
+    def is_only_for_training(self, node: ast.AST) -> bool:
+        """Whether a test of `self.training` stands around this node, or beside it."""
+        for outer in self.function.ancestors(node):
+            test = outer if isinstance(outer, ast.BoolOp) else getattr(outer, "test", None)
+            if test is None or isinstance(outer, ast.Assert):
+                continue
+            otherwise = getattr(outer, "orelse", [])
+            parts = otherwise if isinstance(otherwise, list) else [otherwise]
+            is_negated = any(syntax.contains(part, node) for part in parts)
+            if ("not self.training" in self.text(test)) == is_negated:
+                if "self.training" in self.text(test):
+                    return True
+        return False
 
     def is_in_try(self, node: ast.AST) -> bool:
         return any(getattr(outer, "handlers", None) for outer in self.function.ancestors(node))

@@ -7,7 +7,7 @@ from traceready.analysis.values import NUMBERS, SEQUENCES, UNKNOWN, Kind, Traced
 from traceready.helpers import helper_name
 
 _INT_RESULTS = ("builtins.int", "math.ceil", "math.floor", "math.trunc", "math.isqrt")
-_ASK_FOR_TUPLES = {"return_indices", "as_tuple"}
+_ASK_FOR_TUPLES = {"return_indices", "as_tuple", "return_inverse", "return_counts"}
 _PAIRS = {"_pair": 2, "to_2tuple": 2, "_triple": 3, "to_3tuple": 3}
 
 
@@ -37,9 +37,11 @@ def helper_result(name: str, call: ast.Call, given: list[Value]) -> Value | None
     name = helper_name(name).removeprefix("_size_")
     if name == "_traced_with" and given:
         return given[0]._replace(kind=Kind.TENSOR, traced=values.unknown(*given).traced)
+    if name == "_assignable" and given:
+        return given[0]
     if name == "_split" and given:
         return _operation("split", call, given[0], given[1:], len(call.args) - 1)
-    if name in ("_sum", "_avg_pool2d"):
+    if name in ("_sum", "_avg_pool2d", "_avg_pool_square"):
         return values.derived(Kind.TENSOR, *given)
     if name in ("int", "float", "round", "min", "max", "ceil", "floor", "sqrt", "prod"):
         library = "math" if name in ("ceil", "floor", "sqrt", "prod") else "builtins"
@@ -131,8 +133,7 @@ def method_result(name: str, call: ast.Call, owner: Value, given: list[Value]) -
     if owner.kind is Kind.SHAPE and name == "numel":
         return owner.item()
     may_be_tensor = owner.kind is Kind.UNKNOWN and (
-        name in vocabulary.TENSOR_METHODS
-        or (owner.traced and name in (*vocabulary.ARRAY_METHODS, "item", "any", "all", "to"))
+        name in vocabulary.TENSOR_METHODS or (owner.traced and name in vocabulary.ARRAY_METHODS)
     )
     if owner.is_tensor or may_be_tensor:
         return _operation(name, call, owner, given, len(call.args))
@@ -147,6 +148,8 @@ def _operation(name: str, call: ast.Call, first: Value, rest: list[Value], loose
         return operators.attribute("ndim", first)
     if name == "item":
         return Value(Kind.NUMBER, first.traced, contents=bool(first.traced))
+    if name == "tolist" and first.traced:
+        return Value(Kind.UNKNOWN, contents=True)
     if name == "numpy":
         return Value(Kind.NUMPY, first.traced, contents=bool(first.traced))
     if name in ("equal", "allclose"):

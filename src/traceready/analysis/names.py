@@ -3,11 +3,15 @@
 import ast
 import builtins
 import math
+import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from traceready import helpers
 from traceready.analysis import syntax
+from traceready.analysis.programs import Sign
 from traceready.analysis.project import LIBRARIES, Project
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
@@ -54,6 +58,19 @@ class Names:
             has_word = not word or self.project.ask(str.__contains__, path, word)
             if has_word and (user := self.module(path)):
                 yield user
+
+    def star_importers(self, module: Module) -> list[Module]:
+        """The files that get this one's public names through `import *`, in one step or more."""
+        found = [module]
+        files = self.project.programs.showing(module.path, Sign.STAR_IMPORT)
+        for origin in found:
+            path = origin.path or Path()
+            stem = path.parent.name if path.name == "__init__.py" else path.stem
+            for file in files:
+                if self.project.ask(str.__contains__, file, f"{stem} import *"):
+                    if (user := self.module(file)) and user not in found:
+                        found.append(user)
+        return found[1:]
 
     def dotted(self, node: ast.AST, scope: Scope) -> str:
         """The full name of a library's object, such as "torch.zeros" or "builtins.int"; or ""."""
@@ -125,6 +142,8 @@ class Names:
         found = self._import(module, origin)
         if found is not module and (member := self._member(found, alias.name)):
             return member
+        if statement.module == helpers.SHARED_MODULE and alias.name in helpers.HELPERS:
+            return self.global_(_all_helpers(), alias.name)  # `fix` has yet to write that module.
         return self._import(module, f"{origin.removesuffix('.')}.{alias.name}")
 
     def _import(self, importer: Module, dotted: str) -> Module | str | None:
@@ -154,6 +173,8 @@ class Names:
             origin = "." * statement.level + (statement.module or "")
             if origin == "math" and hasattr(math, name):
                 return f"math.{name}"
+            if origin == "typing" and name in typing.__all__:
+                return f"typing.{name}"
             if origin == "torch.nn" and name[0].isupper() and not is_builtin:
                 return f"torch.nn.{name}"
             if origin in ("numpy", "torch", "pylab") and name in _ARRAY_BUILTINS:
@@ -176,3 +197,8 @@ class Names:
                 for node in (*scope.index.reads.get(word, ()), *dotted):
                     if self.resolve(node, scope) is target:
                         yield scope, node
+
+
+@cache
+def _all_helpers() -> Module:
+    return Module(helpers.TEXT)

@@ -10,6 +10,8 @@ from traceready.analysis.values import NUMBERS, SEQUENCES, Kind, Traced
 _BUILDERS = vocabulary.FACTORIES | vocabulary.FROM_DATA | {*vocabulary.LEGACY_TYPES}
 _MOVES = vocabulary.words("to cuda type_as type")
 _HOST = vocabulary.words("numpy item tolist cpu")
+_CASTS = vocabulary.words("int float bool range round min max")
+_ON_NUMBERS = ("math.", "numpy.", *(f"builtins.{name}" for name in _CASTS))
 _SHAPE_ONLY = vocabulary.words("view_as expand_as reshape_as")
 
 
@@ -179,6 +181,47 @@ def fx_constant(node: ast.expr, facts: Facts) -> bool:
     while isinstance(node, ast.Call) and (owner := syntax.method_call(node, *_MOVES, "detach")):
         node = owner
     return is_built(node, facts) and not facts.value(node).traced
+
+
+def borrows_memory(node: ast.AST, facts: Facts) -> bool:
+    """Whether a built tensor may lie in the memory of an array that outlives it."""
+    sources = [node, *filter(None, map(facts.definitions.assigned, ast.walk(node)))]
+    for call in syntax.walk(*sources):
+        if isinstance(call, ast.Call) and is_builder(call, facts) and len(call.args) == 1:
+            can_share = facts.called_name(call) not in vocabulary.FACTORIES | {"tensor"}
+            is_array = facts.value(call.args[0]).kind in (Kind.NUMPY, Kind.UNKNOWN, Kind.MIXED)
+            makers = ("numpy.zeros", "numpy.ones", "numpy.array", "numpy.arange", "numpy.full")
+            if can_share and is_array and not facts.calls(call.args[0], *makers):
+                return True
+    return False
+
+
+def is_read_in_python(node: ast.AST, facts: Facts) -> bool:
+    """Whether Python needs a value that is computed from this tensor, and from no traced one.
+
+    Export knows the values of a constant, but not those of a buffer or of an operation.
+    """
+
+    def carrier(inner: ast.AST, _parent: ast.AST) -> ast.AST | None:
+        operation = None if facts.uses.is_metadata(inner) else _operation_on(inner, facts)
+        if operation is None or syntax.method_call(operation, "item", "tolist", "numpy"):
+            return None
+        is_count = facts.uses.consumer(inner) and facts.uses.must_be_int(inner, everywhere=True)
+        others = (part for part in _operands(operation, facts) if part is not inner)
+        return None if is_count or any(facts.value(p).traced for p in others) else operation
+
+    for end in facts.uses.ends(node, carrier):
+        use, call = facts.parent(end), facts.uses.consumer(end)
+        if (
+            facts.uses.is_condition(end)
+            or isinstance(use, ast.Assert | ast.While | ast.Slice)
+            or syntax.last_name(use or end) in ("item", "tolist", "numpy")
+            or (call and facts.dotted(call.func).startswith(_ON_NUMBERS))
+            or (call and facts.uses.is_size_argument(end))
+            or (isinstance(use, ast.Subscript) and not facts.value(use.value).may_be_tensor)
+        ):
+            return True
+    return False
 
 
 def traced_input(at: ast.AST, facts: Facts, *, certain: bool = True) -> str | None:

@@ -6,14 +6,15 @@ same findings in a hook, alone and in a run over the whole tree.
 
 import os
 import re
-import stat
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from traceready.analysis import reading
+from traceready.analysis.programs import Programs
 from traceready.analysis.scopes import Module
-from traceready.source import MAX_BYTES, SourceError, decode, normalised
+from traceready.source import SourceError, decode, normalised
 
 T = TypeVar("T")
 
@@ -21,8 +22,6 @@ NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", 
 LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging", "warnings"})
 """Modules that are never read, even where their source lies nearby."""
 
-_ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
-_IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:.*\\\n)*.*)")
 _WORD = re.compile(r"\w+|\*")
 _RECENT = 8
 _KEPT_CHARACTERS = 10_000_000
@@ -48,6 +47,7 @@ class Project:
         self._imports: dict[tuple[Path, bool], _Imports] = {}
         self._importers: dict[tuple[tuple[Path, bool], str], list[Path]] = {}
         self._module_users: dict[Path, list[Path]] = {}
+        self.programs = Programs(self)
 
     def text(self, path: Path) -> str:
         """A neighbour's text; empty if it cannot be read, which its own check reports."""
@@ -55,7 +55,7 @@ class Project:
             if self._text_held > _KEPT_CHARACTERS:
                 self._texts, self._text_held = {}, 0
             try:
-                self._texts[path] = normalised(decode(_content(path))[0])
+                self._texts[path] = normalised(decode(reading.content(path))[0])
             except SourceError:
                 self._texts[path] = ""
             self._text_held += len(self._texts[path])
@@ -120,25 +120,25 @@ class Project:
         if level := len(dotted) - len(name):
             bases = [folder, *folder.parents][level - 1 : level]
         else:
-            root = self._root(folder)[0]
-            top = root.parent if _is_package(root) else root
+            root = self.root(folder)[0]
+            top = root.parent if reading.is_package(root) else root
             inside = [f for f in (folder, *folder.parents) if f.is_relative_to(top)]
-            bases = [*(f for f in inside if not _is_package(f)), top / "src"]
+            bases = [*(f for f in inside if not reading.is_package(f)), top / "src"]
         for base in bases:
             stem = base.joinpath(*name.split("."))
             yield stem / "__init__.py"
             if name:
                 yield stem.parent / f"{stem.name}.py"
 
-    def _root(self, folder: Path) -> tuple[Path, bool]:
+    def root(self, folder: Path) -> tuple[Path, bool]:
         """The folder that holds the code that can import this one's, and whether to go deeper."""
         if folder not in self._roots:
             top = folder
-            while above := next((f for f in top.parents[:2] if _is_package(f)), None):
+            while above := next((f for f in top.parents[:2] if reading.is_package(f)), None):
                 top = above
-            nearby = [top, *top.parents[: 1 if _is_package(top) else 2]]
-            marked = [f for f in nearby if any((f / mark).exists() for mark in _ROOT_MARKS)]
-            self._roots[folder] = (marked[0], True) if marked else (top, _is_package(top))
+            nearby = [top, *top.parents[: 1 if reading.is_package(top) else 2]]
+            marked = [f for f in nearby if reading.is_project_root(f)]
+            self._roots[folder] = (marked[0], True) if marked else (top, reading.is_package(top))
         return self._roots[folder]
 
     def users(self, path: Path, name: str) -> Iterator[Path]:
@@ -153,7 +153,7 @@ class Project:
 
     def _importing(self, path: Path, word: str) -> list[Path]:
         """The files near `path` that import `word`, unless from somebody else's package."""
-        key = self._root(path.parent), word
+        key = self.root(path.parent), word
         if key not in self._importers:
             self._importers[key] = [
                 user
@@ -167,15 +167,16 @@ class Project:
     def _import_words(self, root: tuple[Path, bool]) -> _Imports:
         if root not in self._imports:
             words = self._imports[root] = defaultdict(list)
-            for path in self._files(*root):
-                for module, names in _IMPORT.findall("\n" + _to_last_import(path)):
+            for path in self.files(*root):
+                for module, names in reading.imports_in(path):
                     if module.partition(".")[0] not in LIBRARIES:
                         for word in _WORD.findall(names):
                             key = f"{module.rpartition('.')[2]}.*" if word == "*" else word
                             words[key].append((path, module))
         return self._imports[root]
 
-    def _files(self, root: Path, deep: bool) -> Iterator[Path]:
+    def files(self, root: Path, deep: bool) -> Iterator[Path]:
+        """The Python files in a folder and, if `deep`, in those below it."""
         for folder, folders, files in os.walk(root):
             if "pyvenv.cfg" in files:
                 folders.clear()
@@ -183,36 +184,3 @@ class Project:
             folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
             home = Path(folder)
             yield from (home / name for name in files if name.endswith(".py"))
-
-
-def _to_last_import(path: Path) -> str:
-    """A file's text up to its last import, since searching the rest would take long.
-
-    This reads the disk, since no fix changes which files import each other.
-    """
-    data = _content(path)
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    last = data.rfind(b"import ")
-    ends = [data.find(mark, last) for mark in (b")", b"\n\n")]
-    head = b"" if last < 0 else data if -1 in ends else data[: max(ends) + 1]
-    try:
-        return head.decode() if head.isascii() else decode(head)[0]
-    except SourceError:
-        return ""
-
-
-def _content(path: Path) -> bytes:
-    """A file's bytes; empty if it is unreadable, too large, or not a regular file."""
-    try:
-        status = os.stat(path)
-        if status.st_size > MAX_BYTES or not stat.S_ISREG(status.st_mode):
-            return b""
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
-
-
-def _is_package(folder: Path) -> bool:
-    return os.path.isfile(folder / "__init__.py")

@@ -211,6 +211,12 @@ class Function(Scope):
             if not parameter.annotation or syntax.is_name(parameter.annotation, "bool")
         }
 
+    @cached_property
+    def nonlocals(self) -> set[str]:
+        """The names that this function, or one inside it, declares `nonlocal`."""
+        own = {name for statement in self.index.of(ast.Nonlocal) for name in statement.names}
+        return own.union(*(inner.nonlocals for inner in self.inner))
+
     def always_runs(self, node: ast.AST) -> bool:
         """Whether each call of the function that returns has evaluated this expression."""
         statement = self.statement(node)

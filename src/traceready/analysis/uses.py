@@ -49,13 +49,20 @@ class Uses:
         if parent is None:
             return None
         if target := self._assigned_to(node, parent):
-            captured = isinstance(self.scope, Function) and any(
-                target.id in inner.index.reads for inner in self.scope.inner
-            )
-            return None if captured else [*self.definitions.readers(target)]
+            return None if self.closure_reads(target.id) else [*self.definitions.readers(target)]
         if isinstance(parent, ast.IfExp) and node is not parent.test:
             return [parent]
         return [step] if carrier and (step := carrier(node, parent)) else None
+
+    def closure_reads(self, name: str) -> list[tuple[Function, ast.Name]]:
+        """Where functions that are defined in this one read a local name, at a time unknown."""
+        pending = list(self.scope.inner) if isinstance(self.scope, Function) else []
+        found = []
+        for inner in pending:
+            if name not in inner.index.bindings or name in inner.nonlocals:
+                found += [(inner, read) for read in inner.index.reads.get(name, ())]
+                pending += inner.inner
+        return found
 
     def _assigned_to(self, node: ast.AST, parent: ast.AST) -> ast.Name | None:
         target = syntax.only_target(parent)
@@ -160,6 +167,8 @@ class Uses:
             return parent if node is parent.value and isinstance(parent.ctx, ast.Load) else None
         if isinstance(parent, ast.Attribute) and parent.attr in vocabulary.ALIASING:
             return self.scope.call_of(parent) or parent
+        if isinstance(parent, ast.Call) and syntax.is_name(parent.func, "_assignable"):
+            return parent
         call = None if self.is_written(node) else self.consumer(node)
         name = self.operation(call) if call and self.names.dotted(call.func, self.scope) else ""
         return call if name in vocabulary.ALIASING else None
@@ -244,5 +253,4 @@ _PURE_METHODS = (
     | vocabulary.ARRAY_METHODS
     | vocabulary.ELEMENTWISE
     | vocabulary.ALIASING
-    | vocabulary.words("any all item norm isnan isinf isfinite std var sign round floor triu tril")
 )

@@ -70,6 +70,9 @@ class Variables(ABC):
             return self.global_(self.names.resolve(name, scope))
         values = [self._at(name, binding, owner) for binding in found[:_MAX_DEFINITIONS]]
         result = join([*values, UNKNOWN] if len(found) > _MAX_DEFINITIONS else values)
+        if isinstance(owner, Function) and (owner.inner or owner.outer is not owner.module.top):
+            if name.id in owner.nonlocals:  # Any call may have bound it to anything.
+                result = Value(Kind.UNKNOWN, result.traced)
         if result.kind is Kind.UNKNOWN and any(value.is_tensor for value in values):
             result = self._shown(result, [name], scope)
         if result.kind is Kind.LIST:

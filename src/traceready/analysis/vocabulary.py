@@ -1,5 +1,7 @@
 """The names of torch's functions, grouped by what the analysis needs to know of them."""
 
+from traceready.analysis import tensor_methods
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -51,12 +53,10 @@ WITH_AXIS = words(
     "linspace eye avg_pool2d max_pool2d adaptive_avg_pool2d layer_norm"
 )
 
-TUPLE_RESULTS = words(
-    "chunk split unbind tensor_split topk sort meshgrid broadcast_tensors kthvalue mode svd qr "
-    "eig slogdet var_mean std_mean cummax cummin aminmax split_with_sizes "
-    "vsplit hsplit dsplit gradient eigh histogram unique_consecutive frexp"
+TUPLE_RESULTS = tensor_methods.GIVE_A_TUPLE | words(
+    "split meshgrid broadcast_tensors qr eig var_mean std_mean gradient eigh"
 )
-PAIR_WITH_DIM = words("max min median")
+PAIR_WITH_DIM = tensor_methods.GIVE_EITHER - {"nonzero"}
 
 TENSOR_METHODS = (SIZED_METHODS - {"reshape", "repeat", "tile"}) | words(
     "size dim numel nelement ndimension permute unsqueeze contiguous view_as expand_as type_as "
@@ -66,13 +66,19 @@ TENSOR_METHODS = (SIZED_METHODS - {"reshape", "repeat", "tile"}) | words(
     "mul_ add_ sqrt clone"
 )
 """Attributes that show their owner to be a tensor, unless it is known to be something else."""
-ARRAY_METHODS = words("shape ndim dtype reshape transpose flatten squeeze sum mean max min repeat")
-"""Attributes that tensors share with numpy arrays."""
+ARRAY_METHODS = (
+    tensor_methods.GIVE_A_TENSOR | tensor_methods.GIVE_A_TUPLE | tensor_methods.GIVE_EITHER
+) - words("add index put sort values mode resize") | words("item tolist unique")
+"""Methods that make a traced value of unknown kind a tensor. Other containers lack them."""
 
 NOT_TENSORS = words(
     "device Size finfo iinfo no_grad enable_grad set_grad_enabled inference_mode autocast dtype "
-    "Generator get_default_dtype manual_seed load save result_type promote_types compile unique "
-    "broadcast_shapes sym_int sym_float sym_min sym_max type tolist numpy stride backward"
+    "Generator get_default_dtype manual_seed load save result_type promote_types compile "
+    "broadcast_shapes sym_int sym_float sym_min sym_max"
+) | (
+    tensor_methods.GIVE_SOMETHING_ELSE
+    - TUPLE_RESULTS
+    - words("unique cdouble cfloat cholesky solve")  # torch does not declare their results.
 )
 """Functions of `torch`, and tensor methods, that return something else."""
 PREDICATES = words("is_tensor is_floating_point is_complex is_contiguous equal allclose")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from traceready.batch import pool
+from traceready.batch.sharing import modules_needed, with_shared_helpers
 from traceready.batch.tasks import DraftProject, Result, Task
 from traceready.files import storage
 from traceready.source import SourceError, collector_paused
@@ -36,6 +37,7 @@ def fix_files(
     which makes the order of the files irrelevant.
     """
     done: dict[Path, Result] = {}
+    tasks = [_sharing_helpers(task) if task.data is None else task for task in tasks]
     given = {task.file.path: task.data for task in tasks}
     for _ in range(_MAX_PASSES):
         drafts = {path: one.new for path, one in done.items() if one.new is not None}
@@ -55,7 +57,12 @@ def fix_files(
             break
     for file, _data in tasks:
         done[file.path] = Result(file, problem=f"{file.label}: its fixes never come to an end")
-    return list(done.values())
+    return with_shared_helpers(done)
+
+
+def _sharing_helpers(task: Task) -> Task:
+    selection = replace(task.file.selection, shares_helpers=True)
+    return Task(task.file._replace(selection=selection))
 
 
 def _merged(earlier: Result | None, later: Result) -> Result:
@@ -70,11 +77,20 @@ def _merged(earlier: Result | None, later: Result) -> Result:
     )
 
 
-def save(result: Result) -> Result:
-    """Write a fixed file. If that fails, the result tells of the file as it was."""
-    if result.new is not None:
+def save(results: Sequence[Result]) -> list[Result]:
+    """Write the fixed files. Where that fails, the result tells of the file as it was.
+
+    A module of helpers goes first. If it cannot be written, neither are the files that need it.
+    """
+    saved: dict[Path, Result] = {}
+    for result in sorted(results, key=lambda one: bool(modules_needed(one))):
+        path, needs = result.file.path, [saved.get(one) for one in modules_needed(result)]
         try:
-            storage.write(result.file.path, result.new, expected=result.old)
+            if failed := [one.file.label for one in needs if one and one.problem]:
+                raise SourceError(f"was left as it is: it needs helpers in {failed[0]}")
+            if result.new is not None:
+                storage.write(path, result.new, expected=None if result.is_new else result.old)
+            saved[path] = result
         except SourceError as error:
-            return Result(result.file, result.found, f"{result.file.label}: {error}")
-    return result
+            saved[path] = Result(result.file, result.found, f"{result.file.label}: {error}")
+    return [saved[result.file.path] for result in results]

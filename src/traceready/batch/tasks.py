@@ -1,6 +1,6 @@
 """The work on one file. It writes nothing, so it can run in any process and in any order."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -42,6 +42,10 @@ class Result:
     """The other files that the fixes and the findings depend on as a whole."""
     answers: Mapping[Query, object] = field(default_factory=dict)
     """The queries about other files that they depend on, each with its answer."""
+    failures: Sequence[str] = ()
+    """The rules that failed on the file. The others did their work."""
+    is_new: bool = False
+    """Whether the file does not exist yet."""
 
     def is_outdated(self, changed: Set[Path], project: Project) -> bool:
         """Whether this result may differ, now that these files of `project` have changed."""
@@ -96,13 +100,19 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
         content = document(data, file.path.name)
         if fixing:
             return _fixed(file, data, content, project)
+        problems: list[SourceError] = []
         found = check_text(
-            content.text, file.selection, path=file.path, label=file.label, project=project
+            content.text,
+            file.selection,
+            path=file.path,
+            label=file.label,
+            project=project,
+            problems=problems,
         )
-        return Result(file, _excerpts(found, content))
+        failures = [_described(error, file, content) for error in problems]
+        return Result(file, _excerpts(found, content), failures=failures)
     except SourceError as error:
-        cell, line = content.place(error.line) if content and error.line else (None, error.line)
-        return Result(file, problem=f"{location(file.label, cell, line)}: {error}")
+        return Result(file, problem=_described(error, file, content))
     except RecursionError:
         return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
     except Exception as error:  # A crash on one file must not stop the others.
@@ -110,6 +120,11 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
 
         swallowed("analysing a file", error)
         return Result(file, problem=f"{file.label}: traceready crashed on it ({_crash(error)})")
+
+
+def _described(error: SourceError, file: File, content: Document | None) -> str:
+    cell, line = content.place(error.line) if content and error.line else (None, error.line)
+    return f"{location(file.label, cell, line)}: {error}"
 
 
 def _crash(error: Exception) -> str:
@@ -124,17 +139,18 @@ def location(label: str, cell: int | None, *numbers: int | None) -> str:
 
 
 def _fixed(file: File, data: bytes, content: Document, project: DraftProject) -> Result:
-    rewrite = fix_text(
+    outcome = fix_text(
         content.text, file.selection, path=file.path, label=file.label, project=project
-    ).rewrite
+    )
+    rewrite, failures = outcome.rewrite, [_described(e, file, content) for e in outcome.problems]
     found, answers = _excerpts(rewrite.findings, content), project.answers
     consulted = frozenset(project.consulted - {file.path})  # The last round saw its new text.
     if rewrite.code == content.text:
-        return Result(file, found, consulted=consulted, answers=answers)
+        return Result(file, found, consulted=consulted, answers=answers, failures=failures)
     new = content.encode(rewrite.code)
     left = _excerpts(rewrite.remaining, document(new, file.path.name))
     fixed = [_placed(finding, content) for finding in rewrite.fixed]
-    return Result(file, left, None, fixed, data, new, found, consulted, answers)
+    return Result(file, left, None, fixed, data, new, found, consulted, answers, failures)
 
 
 def _excerpts(findings: list[Finding], content: Document) -> list[Excerpt]:

@@ -59,4 +59,4 @@ def _finish(
         # An editor replaces its buffer with this, so code that cannot be fixed comes back too.
         out.raw(results[0].new or tasks[0].data or b"")
         return report(results, problems, options, Printer(sys.stderr), "Fixed")
-    return report([save(result) for result in results], problems, options, out, "Fixed")
+    return report(save(results), problems, options, out, "Fixed")

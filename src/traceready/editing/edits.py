@@ -4,11 +4,13 @@ Each method that `dataclass` writes delays the start of `check`, so they get onl
 """
 
 import ast
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from traceready.analysis import syntax
 from traceready.causes import Cause
+from traceready.helpers import HELPERS
 
 
 @dataclass(eq=False, repr=False)
@@ -110,7 +112,16 @@ class Rename:
     name: str
 
 
-Edit = Replace | Insert | ChangeCall | Annotate | AddParameter | Decorate | Define | Nest | Rename
+@dataclass(eq=False, repr=False)
+class CompleteHelper:
+    """Give a helper the parts that the chosen targets need."""
+
+    node: ast.FunctionDef
+
+
+Edit = (
+    Replace | Insert | ChangeCall | Annotate | AddParameter | Decorate | Define | Nest | Rename
+) | CompleteHelper
 
 
 @dataclass(eq=False, repr=False)
@@ -124,6 +135,22 @@ class Fix:
     """Such as new names. Of the fixes that want the same one, the later ones wait a round."""
     cures: Cause | None = None
     """The causes that it removes, if not all. It helps only the targets that mind one of them."""
+
+    @property
+    def calls_a_helper(self) -> bool:
+        return any(name in HELPERS for name in _words(self.edits))
+
+
+def _words(part: object) -> Iterator[str]:
+    """The words of every template in these edits."""
+    if isinstance(part, Code):
+        yield from re.findall(r"\w+", part.template)
+    if isinstance(part, Code | Edit):
+        part = vars(part)
+    for inner in part.values() if isinstance(part, dict) else ():
+        yield from _words(inner)
+    for inner in part if isinstance(part, list | tuple) else ():
+        yield from _words(inner)
 
 
 def fix(

@@ -6,25 +6,29 @@ from functools import cached_property
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis
-from traceready.analysis.scopes import bound_by
-from traceready.helpers import HELPERS, is_helper
+from traceready.analysis.scopes import Function, Module, bound_by
+from traceready.editing.style import Style
+from traceready.helpers import HELPERS
 
 LIBRARIES = {
     "torch": "torch",
     "nn": "torch.nn",
     "F": "torch.nn.functional",
     "math": "math",
-    **{name: f"typing.{name}" for name in ("Any", "List", "Optional", "Tuple", "Union")},
+    "operator": "operator",
+    **{
+        name: f"typing.{name}" for name in ("Any", "List", "Optional", "Sequence", "Tuple", "Union")
+    },
 }
 
 
 class Namespace:
     """Spells names for new code, and notes the imports and helpers that this makes necessary."""
 
-    def __init__(self, analysis: Analysis, python: tuple[int, int] | None) -> None:
+    def __init__(self, analysis: Analysis, style: Style) -> None:
         self.analysis = analysis
         self.module = analysis.module
-        self.python = python
+        self.style = style
         self.imports: dict[str, str] = {}
         """The local name of each library object that has to be imported."""
         self.helpers: dict[str, str] = {}
@@ -39,25 +43,22 @@ class Namespace:
 
     @cached_property
     def indent(self) -> str:
-        source = self.module.source
-        for function in self.module.functions:
-            outer, inner = function.node.lineno, function.node.body[0].lineno
-            if unit := source.indent(inner).removeprefix(source.indent(outer)):
-                return unit
-        return "    "
+        return indent_unit(self.module)
 
     def spell(self, name: str) -> str | None:
         """What to write for a name in a template; None for a name that means itself."""
         if name in HELPERS:
             return self._helper(name)
-        if name in ("List", "Tuple") and self.python and self.python >= (3, 9):
+        if name in ("List", "Tuple") and (self.style.python or (3, 0)) >= (3, 9):
             return name.lower()
         if name not in LIBRARIES:
             return None
         if local := self._imported.get(LIBRARIES[name]):
             return local
-        if name in ("nn", "F") and (name == "nn" or self._is_taken(name)):
-            return f"{self.spell('torch')}.{LIBRARIES[name].removeprefix('torch.')}"
+        if name == "nn":
+            return f"{self.spell('torch')}.nn"
+        if name == "F":  # A new `F` could replace torchvision's, in a script that imports `*`.
+            return f"{self.spell('nn')}.functional"
         return self.imports.setdefault(LIBRARIES[name], self._free(name))
 
     @cached_property
@@ -66,7 +67,7 @@ class Namespace:
         found: dict[str, str] = {}
         for statement in self.leading_imports:
             text = self.module.source.of(statement)
-            if "torch" in text or "math" in text or "typing" in text:
+            if any(word in text for word in ("torch", "math", "typing", "operator")):
                 for name in bound_by(statement):
                     meaning = self.analysis.names.global_(self.module, name)
                     wanted = meaning in LIBRARIES.values() and meaning not in found
@@ -94,10 +95,14 @@ class Namespace:
         return self._local[name]
 
     def _is_taken(self, name: str) -> bool:
-        if name in self.module.globals:
-            meaning = self.analysis.names.global_(self.module, name)
-            if name not in LIBRARIES or meaning != LIBRARIES[name]:
-                return True
+        names = self.analysis.names
+        readers = [self.module, *([] if name[0] == "_" else names.star_importers(self.module))]
+        for module in readers:
+            # Names such as `Tuple` also come from other libraries, through `import *`.
+            is_starred = name[0].isupper() and "*" in module.globals and module.scopes_with(name)
+            if name in module.globals or is_starred:
+                if name not in LIBRARIES or names.global_(module, name) != LIBRARIES[name]:
+                    return True
         return self._is_local(name)
 
     def _free(self, name: str) -> str:
@@ -109,7 +114,18 @@ class Namespace:
         """The name of a helper in this file. One that the file has already is used again."""
 
         def is_ours(local: str) -> bool:
-            return is_helper(self.module.globals.get(local, [None])[-1])
+            found = self.analysis.names.global_(self.module, local)
+            return isinstance(found, Function) and found.is_helper
 
         local = syntax.unused_name(name, lambda one: self._is_taken(one) and not is_ours(one))
         return local if is_ours(local) else self.helpers.setdefault(name, local)
+
+
+def indent_unit(module: Module) -> str:
+    """One level of the file's indentation."""
+    source = module.source
+    for function in module.functions:
+        outer, inner = function.node.lineno, function.node.body[0].lineno
+        if unit := source.indent(inner).removeprefix(source.indent(outer)):
+            return unit
+    return "    "

@@ -15,6 +15,8 @@ from traceready.editing.edits import Code, Edit, Fix, Insert, Nest, Replace
 from traceready.editing.freed_imports import freed_imports
 from traceready.editing.namespace import Namespace
 from traceready.editing.rendering import Renderer, parenthesised, text_of
+from traceready.editing.style import Style
+from traceready.helpers import helper_name, missing_parts
 from traceready.source import Splice, Text
 
 _STRINGS = (ast.Constant, ast.JoinedStr)
@@ -23,10 +25,10 @@ _STRINGS = (ast.Constant, ast.JoinedStr)
 class Editor:
     """Collects the fixes of one round for one file."""
 
-    def __init__(self, analysis: Analysis, python: tuple[int, int] | None) -> None:
+    def __init__(self, analysis: Analysis, style: Style) -> None:
         self.module = analysis.module
         self.source = self.module.source
-        self.namespace = Namespace(analysis, python)
+        self.namespace = Namespace(analysis, style)
         self.renderer = Renderer(self.namespace)
         self._taken: list[tuple[int, int]] = []
         self._splices: dict[Splice, None] = {}
@@ -98,6 +100,13 @@ class Editor:
                 start = self.source.text.index("def", self.source.span(edit.node)[0])
                 at = self.source.text.index(edit.node.name, start + len("def"))
                 yield Splice(at, at + len(edit.node.name), edit.name)
+            case edits.CompleteHelper(node):
+                causes = ~missing_parts(node) | self.namespace.style.causes
+                text = preamble.helper_text(
+                    helper_name(node.name), node.name, causes, self.renderer
+                )
+                start = self.source.starts[syntax.first_line(node) - 1]
+                yield Splice(start, self.source.span(node)[1], text)
             case edits.Define():
                 holder = next(s for s in self.module.tree.body if syntax.contains(s, edit.user))
                 at = preamble.above(holder, self.source)

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.scopes import Function
+from traceready.causes import NO_CAUSE
 from traceready.editing.edits import Fix, Insert
+from traceready.engine.proposals import Proposal, weighed
 from traceready.engine.selection import Selection
 from traceready.engine.suppression import Suppressions
 from traceready.findings import Finding
@@ -19,24 +20,25 @@ from traceready.source import SourceError
 from traceready.targets import TARGETS, minding, parse_targets
 
 
-class Proposal(NamedTuple):
-    """A finding, with the edits that would fix it."""
+class RuleFailure(SourceError):
+    """A rule has crashed on a file, or its fixes come to no end."""
 
-    finding: Finding
-    function: Function
-    fix: Fix | None
+    def __init__(self, rule: str, what: str, line: int, is_in_fix: bool) -> None:
+        left_out = "its fixes were" if is_in_fix else "it was"
+        super().__init__(f"the rule {rule} {what}, so {left_out} left out of this file", line)
+        self.rule, self.is_in_fix = rule, is_in_fix
 
 
 @contextmanager
-def blaming(rule: str, line: int) -> Iterator[None]:
+def blaming(rule: str, line: int, *, is_in_fix: bool = False) -> Iterator[None]:
     """Turn a crash into an error that names the rule."""
     try:
         yield
     except RecursionError:
         raise SourceError("is nested too deeply to analyse", line) from None
     except Exception as error:
-        problem = f"the rule {rule} crashed ({type(error).__name__}: {error})"
-        raise SourceError(f"{problem}; `--ignore {rule}` goes on without it", line) from error
+        what = f"crashed ({type(error).__name__}: {error})"
+        raise RuleFailure(rule, what, line, is_in_fix) from error
 
 
 class Checker:
@@ -50,6 +52,15 @@ class Checker:
         self._listed = parse_targets(["all", *selection.targets])
         """The targets that a finding may name."""
         self._tables: dict[Where, dict[type, dict[str, list[Rule]]]] = {}
+        self._without_fixes: set[str] = set()
+
+    def leave_out(self, failure: RuleFailure) -> None:
+        """Go on without what has failed: a rule, or only its fixes."""
+        if failure.is_in_fix:
+            self._without_fixes.add(failure.rule)
+        else:
+            self._rules = [rule for rule in self._rules if rule.name != failure.rule]
+            self._tables.clear()
 
     def run(self, analysis: Analysis) -> list[Proposal]:
         """What the rules find, in the order of the source and with outer nodes first."""
@@ -60,6 +71,7 @@ class Checker:
                 for rule, hit in self._hits(facts, where):
                     if not suppressions.covers(rule.name, _lines(hit.node, function)):
                         found += self._proposals(rule, hit, facts)
+        found = weighed(found, self.selection)
         return sorted(found, key=lambda proposal: _order(proposal.finding))
 
     def _table(self, where: Where) -> dict[type, dict[str, list[Rule]]]:
@@ -93,12 +105,14 @@ class Checker:
             return  # It only makes text, and an edit would show in `f"{x=}"`.
         seeing, causes = facts.targets_at(node), rule.causes if hit.causes is None else hit.causes
         suffering = minding(causes, (name for name in self._listed if name in seeing))
-        chosen = [name for name in suffering if rule.always or name in self.selection.targets]
-        if not chosen:
+        is_on = self.selection.wants(rule, NO_CAUSE)
+        chosen = [name for name in suffering if is_on or name in self.selection.targets]
+        if causes and not chosen:
             return
         line, column = syntax.position(node)
         end_line, end_column = syntax.end_position(node)
-        helps = hit.fix and minding(hit.fix.cures or causes, chosen)
+        helped = minding(hit.fix.cures or causes, chosen) if hit.fix else ()
+        helps = (helped or not causes) and rule.name not in self._without_fixes
         change = _with_borrowers(hit.fix, facts) if hit.fix and helps else None
         assumption = change and change.assumption
         finding = Finding(
@@ -115,7 +129,14 @@ class Checker:
             assumption=assumption or None,
             remedy=None if change else rule.remedy,
         )
-        yield Proposal(finding, facts.function, change)
+        yield Proposal(finding, facts.function, change, causes, helped, _block(node, facts))
+
+
+def _block(node: ast.AST, facts: Facts) -> range:
+    function = facts.function
+    statement = function.statement(node)
+    block = function.node.body if statement is function.node else function.block(statement)
+    return range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
 
 
 def _with_borrowers(change: Fix, facts: Facts) -> Fix:
@@ -132,7 +153,7 @@ def _with_borrowers(change: Fix, facts: Facts) -> Fix:
 
 def _place(function: Function, analysis: Analysis) -> Where | None:
     if function.is_helper:
-        return None
+        return Where.HELPER
     try:
         if function.name == "__init__":
             is_module = function.cls and analysis.classes.may_be_module(function.cls)

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
+from traceready.causes import Cause
+from traceready.editing.style import Style
 from traceready.errors import TracereadyError
 from traceready.rules import Rule, all_rules
-from traceready.targets import DEFAULT_TARGETS, minding
+from traceready.targets import DEFAULT_TARGETS, TARGETS, minding
 
 
 @dataclass(frozen=True)
@@ -21,14 +25,28 @@ class Selection:
     """The project's limit for new code; None to go by the file's own lines."""
     are_targets_named: bool = True
     """False if the user has left the targets to the default."""
+    in_memory: bool = False
+    """Whether the fixed code is only run, so that its looks do not matter."""
+    shares_helpers: bool = False
+    """Whether a package's helpers may go into a module of their own, which the caller writes."""
+
+    @property
+    def style(self) -> Style:
+        causes = (TARGETS[name].loud | TARGETS[name].silent for name in self.targets)
+        return Style(self.python, reduce(or_, causes), self.shares_helpers)
 
     def rules(self) -> list[Rule]:
         return [
             rule
             for name, rule in all_rules().items()
             if name not in self.ignore and (self.select is None or name in self.select)
-            if rule.always or minding(rule.causes, self.targets)
+            if self.wants(rule, rule.causes)
         ]
+
+    def wants(self, rule: Rule, causes: Cause) -> bool:
+        """Whether this rule's findings with these causes are reported."""
+        is_on = rule.always or (rule.by_default and not self.are_targets_named)
+        return is_on or bool(minding(causes, self.targets))
 
 
 def rules_named(names: str | Iterable[str]) -> frozenset[str]:

@@ -30,15 +30,27 @@ def read(path: Path) -> bytes:
         raise SourceError(f"cannot be read: {error.strerror}") from None
 
 
-def write(path: Path, data: bytes, *, expected: bytes) -> None:
+def write(path: Path, data: bytes, *, expected: bytes | None) -> None:
     """Replace the file at `path`, or behind that link, if it still holds `expected`.
 
-    Raises `SourceError`, and then the file is as it was.
+    With None, the file is created. Raises `SourceError`, and then the file is as it was.
     """
     try:
-        _replace(Path(os.path.realpath(path)), data, expected)
+        if expected is None:
+            _create(path, data)
+        else:
+            _replace(Path(os.path.realpath(path)), data, expected)
     except OSError as error:
         raise SourceError(f"was left as it is: {error.strerror or error}") from None
+
+
+def _create(path: Path, data: bytes) -> None:
+    path.touch(exist_ok=False)
+    try:
+        _replace(path, data, b"")
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def _replace(path: Path, data: bytes, expected: bytes) -> None:

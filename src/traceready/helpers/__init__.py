@@ -4,13 +4,44 @@ import ast
 import re
 from pathlib import Path
 
-_TEXT = re.sub(r"  # type: .*", "", Path(__file__).with_name("functions.py").read_text("utf-8"))
+from traceready.causes import NO_CAUSE, Cause
+
+SHARED_MODULE = "_capture_helpers"
+"""The module that holds a package's helpers."""
+
+TEXT = re.sub(r"  # type: .*", "", Path(__file__).with_name("functions.py").read_text("utf-8"))
 
 HELPERS = {
     source.partition("def ")[2].partition("(")[0]: source.strip() + "\n"
-    for source in _TEXT.split("\n\n\n")[1:]
+    for source in TEXT.split("\n\n\n")[1:]
 }
 """The source of each helper, by its name."""
+
+_PART = re.compile(r"^( *)(.*)  # for (\w+)\n((?:\1 .*\n)*)", re.MULTILINE)
+_EMPTY_BLOCK = re.compile(r"^    if .*:\n(?!     )", re.MULTILINE)
+_SIGNS_OF_PARTS = {
+    Cause.PROXY: re.compile("wrap|Proxy"),
+    Cause.UNRECORDED: re.compile("is_tracing"),
+    Cause.SIZE_SPECIALISED: re.compile("SymInt"),
+}
+
+
+def helper_source(name: str, causes: Cause) -> str:
+    """A helper with only the parts that these causes need."""
+
+    def kept(part: re.Match[str]) -> str:
+        return f"{part[1]}{part[2]}\n{part[4]}" if Cause[part[3]] & causes else ""
+
+    return _EMPTY_BLOCK.sub("", _PART.sub(kept, HELPERS[name]))
+
+
+def missing_parts(helper: ast.FunctionDef) -> Cause:
+    """The causes whose parts were left out of this copy of a helper."""
+    code, missing = ast.unparse(helper), NO_CAUSE
+    for part in _PART.finditer(HELPERS[helper_name(helper.name)]):
+        if not _SIGNS_OF_PARTS[Cause[part[3]]].search(code):
+            missing |= Cause[part[3]]
+    return missing
 
 
 def helper_name(name: str) -> str:
@@ -19,7 +50,8 @@ def helper_name(name: str) -> str:
 
 
 def is_helper(node: ast.AST | None) -> bool:
-    """Whether a fix has added this function. It is known by its name and its docstring."""
+    """Whether a fix has added this function. It is known by its name and its docstring's words."""
     if not isinstance(node, ast.FunctionDef) or helper_name(node.name) not in HELPERS:
         return False
-    return ast.get_docstring(node) == HELPERS[helper_name(node.name)].split('"""')[1]
+    docstring = HELPERS[helper_name(node.name)].split('"""')[1]
+    return (ast.get_docstring(node) or "").split() == docstring.split()

@@ -65,7 +65,7 @@ class Candidate(NamedTuple):
 class _LoadedFiles(Project):
     """Only a file that this process has imported can call the model's code, or inherit from it."""
 
-    def _files(self, root: Path, deep: bool) -> Iterator[Path]:
+    def files(self, root: Path, deep: bool) -> Iterator[Path]:
         near = (home for home in loaded_modules() if root.name in home)
         for path in sorted(Path(home).resolve() for home in near):
             if path.suffix == ".py" and (
@@ -120,7 +120,6 @@ class Builder:
             evidence=evidence,
             approve=approval,
             skip=approval.unreached - file.evidence.arguments.keys(),
-            tidy_imports=False,
         )
 
     def add_assumptions(self, candidate: Candidate) -> None:
@@ -153,6 +152,9 @@ class Builder:
             else:
                 revision = Revision(file, outcome.rewrite.code, outcome.origins)
                 applied = outcome.applied
+                changes.left += (
+                    Note(file.path, error.line or 1, "", str(error)) for error in outcome.problems
+                )
                 changes.left += self._left(file, outcome, approval)
             revisions.append(revision)
             changes.files.append(FileChange(file.path, file.text, revision.code, applied))

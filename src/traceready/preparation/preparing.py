@@ -54,9 +54,12 @@ def best_candidate(
     targets: str | Iterable[str],
     ignore: str | Iterable[str],
     check: str | Iterable[str] | None = None,
+    in_memory: bool = True,
 ) -> Candidate:
     """`prepare`, for callers that also need to know which fixes it chose."""
-    selection = Selection(parse_targets(targets), ignore=rules_named(ignore), unsafe_fixes=True)
+    selection = Selection(
+        parse_targets(targets), ignore=rules_named(ignore), unsafe_fixes=True, in_memory=in_memory
+    )
     checked = None if check is None else parse_targets(check) if check else ()
     for target in checked or ():
         if reason := unavailable(target):

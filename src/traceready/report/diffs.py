@@ -13,6 +13,7 @@ _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 def unified_diff(label: str, old: bytes, new: bytes) -> Iterator[bytes]:
     name = os.path.normpath(label).replace(os.sep, "/")
     a, b = (_header(name if os.path.isabs(label) else f"{side}/{name}") for side in "ab")
+    a = a if old else b"/dev/null"  # No fix changes an empty file, so this one is new.
     before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
     for line in difflib.diff_bytes(difflib.unified_diff, before, after, a, b):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

@@ -109,7 +109,7 @@ def _notes(finding: Finding) -> Iterator[str]:
     harms = [f"{listed(silent)} {'are' if silent[1:] else 'is'} silently wrong"] if silent else []
     harms += [f"{listed(loud)} {'fail' if loud[1:] else 'fails'}"] if loud else []
     harms += [f"{listed(moved)} can fail after a move to another device"] if moved else []
-    yield "; ".join(harms)
+    yield "; ".join(harms) or "no capture fails because of this"
     if finding.fix == "safe":
         yield "fix (safe): `traceready fix` applies it"
     elif finding.fix:

@@ -20,6 +20,7 @@ class Where(Flag):
     FORWARD = auto()
     CONSTRUCTOR = auto()
     UNCALLED = auto()  # Module-level functions that nothing in sight calls.
+    HELPER = auto()  # Those that a fix has added.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Rule:
     names: Collection[str] = ()
     where: Where = Where.FORWARD
     always: bool = False
+    by_default: bool = False
 
     @property
     def summary(self) -> str:
@@ -67,19 +69,21 @@ def rule(
     names: Collection[str] = (),
     where: Where = Where.FORWARD,
     always: bool = False,
+    by_default: bool = False,
 ) -> Callable[[C], C]:
     """Register a function as the rule of its name, with hyphens for the underscores.
 
     It is called for each node of the types that its first parameter is annotated with;
     `ast.FunctionDef` is the function itself.
     With `names`, it is called only for the calls and attributes that end in one of them.
-    It runs if a chosen target minds one of its `causes`, or else if it is `always` on.
+    It runs if a chosen target minds one of its `causes`, if it is `always` on, or if it is on
+    `by_default` and the user has named no target.
     """
 
     def register(check: C) -> C:
         name, node = check.__name__.replace("_", "-"), next(iter(check.__annotations__.values()))
         kinds = get_args(node) or (node,)
-        _RULES[name] = Rule(name, check, kinds, causes, remedy, names, where, always)
+        _RULES[name] = Rule(name, check, kinds, causes, remedy, names, where, always, by_default)
         return check
 
     return register

@@ -57,7 +57,7 @@ def draft_versions(
     yield "running the model"
     import_drafts(texts)
     wanted = {rule.name for file in files.values() for rule in file.selection.rules()}
-    chosen = best_candidate(*setup.load(), targets, all_rules().keys() - wanted)
+    chosen = best_candidate(*setup.load(), targets, all_rules().keys() - wanted, in_memory=False)
     ran = {
         Path(seen.path).resolve(): (seen, approval) for seen, approval in chosen.approvals.items()
     }

@@ -32,7 +32,8 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
         return None
     if not sizes and not any(isinstance(part, ast.Attribute) for part in ast.walk(test)):
         return None  # A flag that is passed in.
-    traced = max((facts.value(size).traced for size in sizes), default=None)
+    levels = (arithmetic.follows_size(size, facts) or facts.value(size).traced for size in sizes)
+    traced = max(levels, default=None)
     causes = arithmetic.causes(traced) if traced else Cause.PROXY
     change = None if isinstance(branch, ast.While) else _not_empty(test, facts)
     return Hit(test, "a graph keeps only the arm that the example took", change, causes)

@@ -6,6 +6,7 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared import conditions
 from traceready.rules.shared.branches import usual_outcome
 
+_MEASURES = {"max": "peak", "amax": "peak", "min": "lowest", "sum": "total", "abs": "magnitude"}
 _CAN_BE_INFINITE = vocabulary.words(
     "div divide reciprocal log log2 log10 log1p sqrt rsqrt pow exp acos asin atanh norm std inverse"
 )
@@ -35,18 +36,57 @@ def _selected(branch: ast.If | ast.IfExp, facts: Facts) -> Fix | None:
     template, *values = arms
     if not all(facts.uses.is_pure(arm) and facts.value(arm).traced for arm in values):
         return None
-    taken = _harmless(values[0], condition, facts)
-    other = _harmless(values[1], Code("~condition", condition=condition), facts)
+    steps: list[Code] = []
+    names: dict[str, str] = {}
+    if any(_divides_by_a_tensor(arm, facts) for arm in values):  # The test is then needed twice.
+        if not isinstance(branch, ast.If):
+            return None
+        condition = _named(branch.test, condition, values, steps, names, facts)
+    taken = _harmless(values[0], condition, names, facts)
+    other = _harmless(values[1], Code("~condition", condition=condition), names, facts)
     if not taken or not other:
         return None
     chosen = Code("torch.where(condition, a, b)", condition=condition, a=taken, b=other)
     step = branch.body[0] if isinstance(branch, ast.If) else None
     target = getattr(step, "target", None) or syntax.only_target(step)
-    edits = [Replace(branch, Code(template, chosen=chosen, target=target or ""))]
+    last = Code(template, chosen=chosen, target=target or "")
+    edits = [Replace(branch, [*steps, last] if steps else last)]
     if isinstance(step, ast.Return) and not branch.orelse:
         edits.append(Replace(facts.function.block(branch)[-1], []))
     in_place = ", and nothing else sees the change in place" * isinstance(step, ast.AugAssign)
-    return fix(*edits, assuming=f"both arms give the same shape and type{in_place}")
+    return fix(
+        *edits,
+        assuming=f"both arms give the same shape and type{in_place}",
+        claims=[f"{facts.function.key}: names"] if steps else [],
+    )
+
+
+def _divides_by_a_tensor(arm: ast.expr, facts: Facts) -> bool:
+    quotients = (p for p in ast.walk(arm) if isinstance(p, ast.BinOp) and type(p.op) is ast.Div)
+    return any(facts.value(quotient.right).is_tensor for quotient in quotients)
+
+
+def _named(
+    test: ast.expr,
+    condition: Hole,
+    arms: list[ast.expr],
+    steps: list[Code],
+    names: dict[str, str],
+    facts: Facts,
+) -> str:
+    """Add `steps` that name the test, and a measure that it shares with an arm, as in `names`."""
+    if isinstance(test, ast.Compare) and condition is test and isinstance(test.left, ast.Call):
+        measure = ast.dump(test.left)
+        if any(ast.dump(part) == measure for part in syntax.walk(*arms)):
+            word = facts.called_name(test.left)
+            names[measure] = facts.fresh_name(_MEASURES.get(word, word or "measure"))
+            steps.append(Code("name = value", name=names[measure], value=test.left))
+            symbol = syntax.SYMBOLS.get(type(test.ops[0]))
+            if symbol and len(test.ops) == 1:
+                condition = Code(f"a {symbol} b", a=names[measure], b=test.comparators[0])
+    name = facts.fresh_name("applies")
+    steps.append(Code("name = value", name=name, value=condition))
+    return name
 
 
 def _condition(test: ast.expr, facts: Facts) -> Hole | None:
@@ -98,11 +138,13 @@ def _arms(branch: ast.If | ast.IfExp, facts: Facts) -> tuple[str, ast.expr, ast.
     return None
 
 
-def _harmless(arm: ast.expr, condition: Hole, facts: Facts) -> Hole | None:
+def _harmless(arm: ast.expr, condition: Hole, names: dict[str, str], facts: Facts) -> Hole | None:
     """The arm in a form that is finite even where it is not chosen. There it divides by 1."""
+    if name := names.get(ast.dump(arm)):
+        return name if _is_finite(arm, facts) else None
     if not isinstance(arm, ast.BinOp) or type(arm.op) not in syntax.SYMBOLS:
         return arm if _is_finite(arm, facts) else None
-    left, right = _harmless(arm.left, condition, facts), _harmless(arm.right, condition, facts)
+    left, right = (_harmless(side, condition, names, facts) for side in (arm.left, arm.right))
     if isinstance(arm.op, ast.Div) and facts.value(arm.right).is_tensor and right:
         right = Code("torch.where(condition, divisor, 1)", condition=condition, divisor=right)
     elif isinstance(arm.op, ast.Div) and syntax.number(arm.right) is None:

@@ -21,6 +21,9 @@ def constant_changed_in_place(statement: ast.Assign | ast.AnnAssign, facts: Fact
     parts = (part for part in syntax.walk(*writes) if isinstance(part, ast.Name | ast.Call))
     if not any(facts.value(p).traced and not syntax.is_name(p, target.id) for p in parts):
         return None
+    if placement.borrows_memory(built, facts):
+        message = f"a graph does not change the array that `{target.id}` shares its memory with"
+        return Hit(built, message, None, Cause.CONSTANT_FOLDING)
     source = placement.traced_input(statement, facts, certain=False)
     new = Code("_traced_with(built, x).clone()", built=built, x=source or "")
     from_data = "tensor(" in facts.text(built).lower()

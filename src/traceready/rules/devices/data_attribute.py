@@ -1,9 +1,11 @@
 import ast
 
+from traceready.analysis import vocabulary
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
-from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, rule, syntax
 
 _KEEPS_NO_HOLD = ("new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor")
+_PLAIN = (*NUMBERS, Kind.BOOL, Kind.NONE, Kind.STR)
 _READ = Cause.DATA_ATTRIBUTE | Cause.UNRECORDED
 
 
@@ -35,20 +37,63 @@ def data_attribute(node: ast.Attribute, facts: Facts) -> Hit | None:
         message = "a graph does not record a change through `.data`"
         return Hit(node, message, _out_of_place(node, statement, facts), _READ | Cause.PROXY)
     else:
-        if not doubt and _may_change_later(node, facts):
+        if not doubt and _may_be_saved(node, facts) and _may_change_later(node, facts):
             doubt = "no gradient needs the values before they change"
         change = fix(Replace(node, Code("x.detach()", x=node.value)), assuming=doubt)
     causes = _READ if value.traced is Traced.INPUT else Cause.DATA_ATTRIBUTE
     return Hit(node, "`.data` takes this tensor out of the graph", change, causes)
 
 
+def _may_be_saved(node: ast.Attribute, facts: Facts) -> bool:
+    """Whether an operation may keep these very values for `backward`, or may change them."""
+    for end in facts.uses.ends(node, facts.uses.carries_memory):
+        use = facts.parent(end)
+        call = (
+            facts.function.call_of(use)
+            if isinstance(use, ast.Attribute)
+            else facts.uses.consumer(end)
+        )
+        if isinstance(use, ast.BinOp | ast.AugAssign):
+            sides = (use.left, use.right) if isinstance(use, ast.BinOp) else (use.target, use.value)
+            is_alone = not any(
+                facts.value(s).traced and facts.value(s).kind not in NUMBERS
+                for s in sides
+                if s is not end
+            )
+            if is_alone or isinstance(use.op, ast.Add | ast.Sub):
+                continue
+        elif call and facts.uses.operation(call):
+            given = [*call.args, *syntax.keywords(call).values()]
+            if not any(facts.value(g).kind not in _PLAIN for g in given if g is not end):
+                continue
+        elif isinstance(use, ast.Compare | ast.UnaryOp) or facts.uses.is_metadata(end):
+            continue
+        return True
+    return False
+
+
 def _may_change_later(node: ast.Attribute, facts: Facts) -> bool:
-    """Whether the tensor may change in place, which autograd notices only after `.detach()`."""
-    owner, index = node.value, facts.function.index
-    same = [n for n in index.of(type(owner)) if n is not owner and syntax.same(n, owner)]
-    later = [n for n in same if syntax.position(n) > syntax.position(node)]
-    ends = [end for n in (node, *later) for end in facts.uses.ends(n, facts.uses.carries_memory)]
-    return any(map(facts.uses.is_written, same)) or any(map(facts.may_change, ends))
+    """Whether the tensor may change in place, which autograd notices only after `.detach()`.
+
+    Only one that this function has computed, and only reads, is out of everyone else's reach.
+    """
+    source = facts.definitions.assigned(node.value) or node.value
+    is_fresh = isinstance(source, ast.BinOp) or (
+        isinstance(source, ast.Call)
+        and facts.uses.operation(source) not in vocabulary.ALIASING
+        and (
+            facts.uses.operation(source)
+            or vocabulary.layer_name(facts.value(source.func).cls) in vocabulary.SIZED_LAYERS
+        )
+    )
+    ends = facts.uses.ends(source, facts.uses.carries_memory)
+    return not is_fresh or not all(
+        facts.uses.is_read(end) or _is_only_read_by_a_layer(end, facts) for end in ends
+    )
+
+
+def _is_only_read_by_a_layer(end: ast.AST, facts: Facts) -> bool:
+    return bool(facts.uses.consumer(end)) and not facts.may_change(end)
 
 
 def _straight_through(node: ast.Attribute, statement: ast.stmt) -> Fix | None:

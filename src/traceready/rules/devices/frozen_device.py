@@ -29,4 +29,6 @@ def frozen_device(call: ast.Call, facts: Facts) -> Hit | None:
         group=name != "full" and len(call.args) > 1,
         drop=["device", "dtype"] if same_type else ["device"],
     )
-    return Hit(call, "a trace builds this on the example's device, wherever it runs", fix(edit))
+    # `new_zeros` also takes over a sparse layout, and the hidden batch axis under `vmap`.
+    change = fix(edit, assuming=f"`{facts.text(device.value)}` is dense, and not under `vmap`")
+    return Hit(call, "a trace builds this on the example's device, wherever it runs", change)

@@ -17,7 +17,7 @@ def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     """No capture sees into numpy, so its results are those of the example."""
     dotted = facts.dotted(call.func)
     given = [syntax.method_call(call, "numpy") or call] if not dotted else call.args
-    if given == [call] or (dotted and not dotted.startswith("numpy.")):
+    if given == [call] or (dotted and not dotted.startswith("numpy.")) or ".random." in dotted:
         return None
     values = [facts.value(argument) for argument in given]
     if not any(v.traced is Traced.INPUT and v.kind is not Kind.NUMPY for v in values):

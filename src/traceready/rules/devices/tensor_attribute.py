@@ -1,6 +1,6 @@
 import ast
 
-from traceready.analysis import vocabulary
+from traceready.analysis import placement, vocabulary
 from traceready.analysis.classes import Store
 from traceready.analysis.scopes import Class, Function
 from traceready.editing.edits import Fix, Replace, fix
@@ -106,12 +106,14 @@ def _as_buffer(
     asked = (syntax.last_name(f.parent(read) or read) for f, read in reads)
     if _needs_gradient(value, facts) or any(word.startswith("requires_grad") for word in asked):
         return None
-    shares = _is_view(value, facts) or any(_is_kept(read, f) for f, read in reads)
+    shares = _is_view(value, facts) or placement.borrows_memory(value, facts)
+    shares = shares or any(_is_kept(read, f) for f, read in reads)
     doubts = (
         buffers.class_doubt(cls, facts),
         _assignment_doubt(statement, cls, name, others, facts),
         "it need not share memory with another attribute" if shares else None,
         buffers.LOW_PRECISION if buffers.is_table(value, facts) else None,
+        buffers.LOW_PRECISION if any(_accumulates(read, f) for f, read in reads) else None,
         *(buffers.use_doubt(read, f) for f, read in reads),
         *(
             buffers.use_doubt(read, facts.of(scope))
@@ -121,6 +123,11 @@ def _as_buffer(
     )
     new = buffers.registration(facts.function, name, value)
     return fix(Replace(statement, new), assuming=next(filter(None, doubts), None))
+
+
+def _accumulates(read: ast.Attribute, facts: Facts) -> bool:
+    """Whether the tensor is changed in place later. In bfloat16, a counter stops at 256."""
+    return facts.function.name != "__init__" and facts.uses.is_ever_written(read)
 
 
 def _is_view(value: ast.expr, facts: Facts) -> bool:
@@ -151,6 +158,7 @@ def _assignment_doubt(
     outside = facts.classes.outside_uses(cls, name)
     stored = any(not isinstance(node.ctx, ast.Load) for _, node in outside)
     stored = stored or facts.classes.sets_any_attribute(cls)
+    stored = stored or facts.classes.is_set_by_name(cls, name)
     if stored or not all(_is_harmless(store, statement, facts) for store in others):
         return "whatever is assigned to it later is a tensor that may follow the model"
     if any(syntax.last_name(scope.parent(node) or node) == "numpy" for scope, node in outside):

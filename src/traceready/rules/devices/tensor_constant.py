@@ -1,6 +1,7 @@
 import ast
 import struct
 
+from traceready.analysis import placement
 from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
 from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared.buffers import MAX_HALF
@@ -38,7 +39,8 @@ def tensor_constant(call: ast.Call, facts: Facts) -> Hit | None:
         fixes.append(_scalar(call, facts) if not owner else None)
         if not owner and value.kind not in NUMBERS and _is_settled(data, facts):
             fixes.append(hoisted(call, facts, literal=_is_literal(data)))
-        fixes.append(_constructed(call, owner, facts))
+        if facts.analysis.in_memory or value.kind in NUMBERS or _is_settled(data, facts):
+            fixes.append(_constructed(call, owner, facts))
     best = min(filter(None, fixes), key=lambda one: bool(one.assumption), default=None)
     return Hit(call, _MESSAGE, best)
 
@@ -79,9 +81,8 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     data, options = call.args[0], syntax.keywords(call)
     full = Code("x.new_full", x=owner) if owner else Code("torch.full")
     value = facts.value(data)
-    around = (outer for outer in facts.function.ancestors(call) if isinstance(outer, ast.Call))
-    if any(facts.called_name(outer) in ("int", "float", "item") for outer in around):
-        return None  # Export reads the value of a constant, but not that of an operation.
+    if placement.is_read_in_python(call, facts):
+        return None
     literals = filter(None, map(syntax.number, ast.walk(data)))
     if (owner or "dtype" in options) and any(abs(number) > MAX_HALF for number in literals):
         return None  # `full` raises where `tensor` overflows to infinity.
@@ -97,6 +98,8 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     if len({ast.dump(element) for element in data.elts}) == 1 and facts.uses.is_pure(data):
         size = Code("(n,)", n=len(data.elts))
         return fix(Replace(call, call_of(full, [size, data.elts[0]], options)))
+    if not facts.analysis.in_memory:
+        return None  # Nobody would want to read the stack below.
     if not all(map(facts.uses.is_pure, [*options.values(), *([owner] if owner else [])])):
         return None
     items: list[Hole] = [*data.elts]

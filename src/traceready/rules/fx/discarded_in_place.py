@@ -29,12 +29,18 @@ def discarded_in_place(statement: ast.Expr, facts: Facts) -> Hit | None:
 
 
 def _is_read_next(name: ast.Name, statement: ast.stmt, facts: Facts) -> bool:
-    """Whether the tensor is this function's own and is returned, which keeps the change alive."""
+    """Whether only later code sees the tensor, and under this name, so that it can be rebound."""
+    function, bindings = facts.function, facts.definitions.reaching(name)
     source = facts.definitions.assigned(name)
     is_own = isinstance(source, ast.BinOp) or (
         isinstance(source, ast.Call) and facts.uses.operation(source) not in vocabulary.ALIASING
     )
-    block = facts.function.block(statement)
-    last = block[-1]
-    returned = isinstance(last, ast.Return) and name.id in syntax.names_in(last)
-    return is_own and returned and facts.definitions.unchanged(name, statement, last)
+    if not is_own or function.inner or not isinstance(bindings[0], ast.Name):
+        return False
+    reads = [read for read in facts.definitions.readers(bindings[0]) if read is not name]
+    earlier = [read for read in reads if syntax.position(read) < syntax.position(statement)]
+    is_shared = any(
+        facts.uses.carries_memory(read, facts.parent(read) or read) or not facts.uses.is_read(read)
+        for read in earlier
+    )
+    return len(earlier) < len(reads) and not is_shared

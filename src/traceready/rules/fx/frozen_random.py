@@ -24,6 +24,8 @@ def frozen_random(call: ast.Call, facts: Facts) -> Hit | None:
     fates = placement.fates(call, facts).keys()
     if not source or not fates or not fates <= {Fate.MEETS, Fate.MOVED}:
         return Hit(call, message)
+    if filled and placement.borrows_memory(filled, facts):
+        return Hit(call, message)
     if filled:
         new = Code("_traced_with(tensor, x).clone()", tensor=filled, x=source)
         return Hit(call, message, fix(Replace(filled, new)))

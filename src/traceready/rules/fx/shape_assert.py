@@ -1,6 +1,8 @@
 import ast
+from itertools import permutations
 
-from traceready.editing.edits import Code, Fix, Hole, Quoted, Replace, fix
+from traceready.analysis import axes
+from traceready.editing.edits import Code, Fix, Hole, Quoted, Replace, chain, fix
 from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared import conditions
 
@@ -28,6 +30,14 @@ def _recorded(statement: ast.Assert, facts: Facts) -> Fix | None:
     terms = syntax.operands(statement.test, ast.And)
     if message and not _can_format(message, terms[0], facts):
         return None
+    if isinstance(message, ast.JoinedStr) and _shows_a_free_size(message, terms, facts):
+        return None
+    if isinstance(message, ast.JoinedStr) and terms[1:] and _are_independent(terms, message, facts):
+        return fix(
+            Replace(
+                statement, Code("torch._assert(test, text)", test=chain("&", terms), text=message)
+            )
+        )
     for term in terms:
         if conditions.asks_for_tensor(term, facts):
             return None
@@ -41,6 +51,31 @@ def _recorded(statement: ast.Assert, facts: Facts) -> Fix | None:
         text: Hole = message or Quoted(conditions.one_line(term, facts))
         new += (Code("torch._assert(part, text)", part=part, text=text) for part in parts)
     return fix(Replace(statement, new))
+
+
+def _shows_a_free_size(message: ast.JoinedStr, terms: list[ast.expr], facts: Facts) -> bool:
+    """Whether the message holds a size that the test does not fix. Dynamo fixes it to format it."""
+    pinned = {
+        ast.dump(side)
+        for term in terms
+        if isinstance(term, ast.Compare) and [*map(type, term.ops)] == [ast.Eq]
+        for side, other in permutations([term.left, term.comparators[0]])
+        if axes.is_constant(other, facts)
+    }
+    shown = (field.value for field in message.values if isinstance(field, ast.FormattedValue))
+    return any(ast.dump(one) not in pinned and not axes.is_constant(one, facts) for one in shown)
+
+
+def _are_independent(terms: list[ast.expr], message: ast.JoinedStr, facts: Facts) -> bool:
+    """Whether each term compares numbers that the message evaluates anyway, so none can raise."""
+    shown = {ast.dump(part) for part in ast.walk(message)}
+    return all(
+        isinstance(term, ast.Compare)
+        and conditions.needs_value(term, facts)
+        and conditions.checks(term, facts) == [term]
+        and {ast.dump(term.left), ast.dump(term.comparators[0])} <= shown
+        for term in terms
+    )
 
 
 def _can_format(message: ast.expr, test: ast.expr, facts: Facts) -> bool:

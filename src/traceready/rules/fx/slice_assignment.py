@@ -1,10 +1,8 @@
 import ast
 
 from traceready.analysis import placement
-from traceready.editing.edits import Code, Fix, Hole, Replace, fix
-from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, rule, syntax
-
-_IN_PLACE = {ast.Add: "add_", ast.Sub: "sub_", ast.Mult: "mul_", ast.Div: "div_"}
+from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.rules import Cause, Facts, Hit, Kind, rule
 
 
 @rule(
@@ -20,42 +18,17 @@ def slice_assignment(statement: ast.Assign | ast.AugAssign, facts: Facts) -> Hit
     has_axes = isinstance(target.slice, ast.Tuple) and any(map(_keeps_axes, target.slice.elts))
     if not owner.traced or not (owner.is_tensor or (owner.kind is Kind.UNKNOWN and has_axes)):
         return None
-    single = isinstance(statement, ast.AugAssign) or len(statement.targets) == 1
-    change = _recorded(statement, target, facts) if single else None
-    return Hit(target, "FX cannot assign to part of a tensor", change)
+    if facts.called_name(target.value).startswith("_assignable"):
+        return None
+    return Hit(target, "FX cannot assign to part of a tensor", _recorded(target.value, facts))
 
 
-def _recorded(
-    statement: ast.Assign | ast.AugAssign, target: ast.Subscript, facts: Facts
-) -> Fix | None:
-    source = facts.definitions.assigned(target.value)
-    if not facts.uses.is_pure(target) or (source and placement.fx_constant(source, facts)):
+def _recorded(tensor: ast.expr, facts: Facts) -> Fix | None:
+    """The statement stays whole, since the TorchScript ONNX exporter loses any other spelling."""
+    source = facts.definitions.assigned(tensor)
+    if source and placement.fx_constant(source, facts):
         return None
-    kind = facts.value(statement.value).kind
-    if kind is Kind.NUMBER and facts.value(statement.value).contents:
-        return None  # TorchScript gives `.item()` a type that no annotation admits.
-    literal = getattr(statement.value, "value", None)
-    value: Hole = int(literal) if isinstance(literal, bool) else statement.value
-    if kind not in (*NUMBERS, Kind.TENSOR, Kind.UNKNOWN) and value is statement.value:
-        return None
-    indices = [i for i in syntax.indices(target) if not _keeps_axes(i)]
-    values = [facts.value(index) for index in indices]
-    if all(one.kind is Kind.INT for one in values):
-        doubt = None if all(one.is_int for one in values) else "each index is an int"
-        if isinstance(statement, ast.Assign):
-            new = Code("_assign(view, value)", view=target, value=value)
-        elif facts.value(target.value).defies(Kind.TENSOR):
-            return None
-        elif method := _IN_PLACE.get(type(statement.op)):
-            new = Code(f"_keep(view.{method}(value))", view=target, value=value)
-            doubt = doubt if facts.value(target.value).is_tensor else "this is a tensor"
-        else:
-            return None
-        return fix(Replace(statement, new), assuming=doubt)
-    if isinstance(statement, ast.Assign) and indices == [target.slice] and values[0].is_tensor:
-        new = Code("_assign_at(x, index, value)", x=target.value, index=target.slice, value=value)
-        return fix(Replace(statement, new))
-    return None
+    return fix(Replace(tensor, Code("_assignable(x)", x=tensor)))
 
 
 def _keeps_axes(index: ast.expr) -> bool:

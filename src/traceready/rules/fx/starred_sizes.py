@@ -76,15 +76,24 @@ def _unpacking(star: ast.Starred, facts: Facts) -> Hit | None:
         return None
     reads = facts.definitions.readers(star.value) if isinstance(star.value, ast.Name) else None
     names = [star.value if target is star else target for target in targets.elts]
-    usable = reads is not None and all(_serves_as_shape(read, facts) for read in reads)
+    usable = reads is not None and not facts.uses.closure_reads(facts.text(star.value))
+    usable = usable and reads is not None and all(_serves_as_shape(read, facts) for read in reads)
     is_rebound = syntax.names_in(shape) & syntax.names_in(targets)
     if not usable or not facts.uses.is_pure(shape) or is_rebound:
         return Hit(statement, _MESSAGE)
     before = targets.elts.index(star)
     after = len(names) - before - 1
-    indices = [*range(before), f"{before or ''}:{-after or ''}", *range(-after, 0)]
-    pairs = zip(names, indices, strict=True)
-    new = [Code(f"name = shape[{at}]", name=name, shape=shape) for name, at in pairs]
+    parts = [
+        (names[:before], f":{before}" if before > 1 else "0"),
+        ([star.value] if reads else [], f"{before or ''}:{-after or ''}"),
+        (names[before + 1 :], f"{-after}:" if after > 1 else "-1"),
+    ]
+    new = [_taking(group, at, shape) for group, at in parts if group]
     doubt = "the tensor has enough axes" if before and after else None
     change = fix(Replace(statement, new), assuming=doubt, claims=list_claim(facts))
     return Hit(statement, _MESSAGE, change)
+
+
+def _taking(names: list[ast.expr], index: str, shape: ast.expr) -> Code:
+    holes = {f"name_{at}": name for at, name in enumerate(names)}
+    return Code(f"{', '.join(holes)} = shape[{index}]", shape=shape, **holes)

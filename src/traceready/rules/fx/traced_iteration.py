@@ -42,6 +42,20 @@ def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
     if not all(isinstance(name, ast.Name) for name in names.elts):
         return None
     match loop:
+        case ast.Call(
+            args=[ast.Name() | ast.Attribute() as function, ast.Tuple(given) | ast.List(given)]
+        ) if len(given) == len(names.elts) and all(isinstance(one, ast.Name) for one in given):
+            holes = {f"call_{at}": Code("f(a)", f=function, a=one) for at, one in enumerate(given)}
+            return fix(
+                Replace(
+                    statement,
+                    Code(
+                        f"names = {', '.join(holes)}" + "," * (len(given) == 1),
+                        names=names,
+                        **holes,
+                    ),
+                )
+            )
         case ast.ListComp(element, [one]) | ast.GeneratorExp(element, [one]) if not one.ifs:
             each = Code("[a for b in [names]]", a=element, b=one.target, names=names.elts)
         case ast.Call(args=[ast.Lambda(ast.arguments(args=[only], defaults=[]), element), _]):
@@ -51,7 +65,10 @@ def _unpacked(loop: _LOOPS, parts: ast.expr, facts: Facts) -> Fix | None:
             each = Code("[f(b) for b in [names]]", f=element, b=part, names=names.elts)
         case _:
             return None
-    if syntax.names_in(element) & syntax.names_in(names):
+    lambdas = (one for one in facts.function.index.of(ast.Lambda) if not syntax.contains(loop, one))
+    if syntax.names_in(element, *lambdas) & syntax.names_in(names) or facts.is_in_try(loop):
+        return None  # The names would hold the bare parts while that code runs.
+    if any(map(facts.uses.closure_reads, syntax.names_in(names))):
         return None
     values: list[Code | ast.expr] = [each] if syntax.same(parts, names) else [parts, each]
     new = [Code("names = value", names=names, value=value) for value in values]

@@ -111,6 +111,8 @@ def _guarded(arm: ast.expr | list[ast.stmt], read: ast.Attribute, facts: Facts) 
     by_name = (store.function for store in facts.classes.family_stores(facts.cls, ""))
     if not isinstance(arm, list) or any(map(facts.analysis.runs_in_forward, by_name)):
         return None  # The arm itself may build the layer.
+    if read.attr.startswith("__"):
+        return None  # Python keeps a private attribute under another name.
     name = Quoted(read.attr)
     if facts.value(read).optional:
         if not facts.function.call_of(read):

@@ -15,6 +15,9 @@ def argument_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     edits: list[Edit] = []
     for parameter, value in values.items():
         code = types.annotation(value)
+        default = facts.function.defaults.get(parameter)
+        if isinstance(default, syntax.Display) and value.kind is Kind.SEQUENCE:
+            continue  # It gets lists and tuples, and TorchScript has no type for both.
         if code and (not value.optional or types.is_checked_for_none(parameter, facts)):
             edits.append(Annotate(parameter, code))
     first = next(iter(values))

@@ -2,6 +2,7 @@ import ast
 import re
 
 from traceready.analysis.names import Global
+from traceready.analysis.programs import Sign
 from traceready.editing.edits import AddParameter, Code, Edit, Fix, Replace, fix
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Value, rule, syntax
 from traceready.rules.shared import constants, types
@@ -66,5 +67,27 @@ def _on_class(found: Global, reads: list[ast.Name], facts: Facts) -> Fix | None:
     users = facts.analysis.names.users(found.module, found.name)
     changes = re.compile(rf"globals\(\)|\.{name}\s*[-+*/]?=[^=]|(setattr|patch).*\b{name}\b")
     is_set = any(changes.search(user.source.text) for user in users)
+    is_set = is_set or _is_set_by_name(found, facts)
     doubt = f"`{name}` is not changed after import" if is_set else None
     return fix(*edits, *uses, assuming=doubt, claims=[f"{cls.key}.__constants__"] if edits else [])
+
+
+def _is_set_by_name(found: Global, facts: Facts) -> bool:
+    """Whether some file sets globals of this module, or of one it looks up, by a computed name."""
+    path, project = found.module.path, facts.analysis.names.project
+    stem = (path.parent.name if path.name == "__init__.py" else path.stem) if path else ""
+    files = project.programs.showing(path, Sign.SET_BY_NAME)
+    in_others = (project.ask(_sets_globals_of, file, stem) for file in files)
+    return _sets_globals_of(found.module.source.text, stem) or any(in_others)
+
+
+def _sets_globals_of(text: str, stem: str) -> bool:
+    if "setattr(" in text and re.search(r"import_module\(|sys\.modules\[|__import__\(", text):
+        return True
+    if not stem or not (
+        imports := re.findall(rf"import .*\b{re.escape(stem)}\b(?: as (\w+))?", text)
+    ):
+        return False
+    names = "|".join(re.escape(alias or stem) for alias in imports)
+    calls = rf"(setattr|vars|patch\.\w+)\(\s*([\w.]*\.)?({names})\s*[,)]"
+    return bool(re.search(rf"{calls}|\b({names})\.__dict__", text))

@@ -3,6 +3,7 @@
 import ast
 from typing import NamedTuple
 
+from traceready.analysis import axes
 from traceready.editing.edits import Code, Edit, Fix, Hole, chain, fix
 from traceready.rules import Cause, Facts, Kind, Traced, syntax
 from traceready.rules.shared.python_uses import python_use
@@ -15,6 +16,8 @@ def follows_size(node: ast.AST, facts: Facts) -> Traced:
     value = facts.value(node)
     if value.kind is Kind.UNKNOWN and isinstance(node, ast.BinOp) and not value.contents:
         return max(follows_size(node.left, facts), follows_size(node.right, facts))
+    if value.is_size and value.traced is Traced.INPUT and axes.is_constant(node, facts):
+        return Traced.FX
     return value.traced if value.is_size else Traced.NO
 
 
@@ -23,8 +26,10 @@ def causes(traced: Traced) -> Cause | None:
     return Cause.PROXY if traced is Traced.FX else None
 
 
-def freezes(call: ast.Call, facts: Facts) -> str:
+def freezes(call: ast.Call, traced: Traced, facts: Facts) -> str:
     """The message for a call that makes a Python number of a size."""
+    if traced is Traced.FX:
+        return f"FX cannot pass a size to `{facts.text(call.func)}()`, even a constant one"
     return f"`{facts.text(call.func)}()` freezes a size that should follow the input"
 
 

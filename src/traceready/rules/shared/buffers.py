@@ -1,19 +1,39 @@
 """When a tensor can become a buffer without a difference that matters."""
 
 import ast
+import math
 
 from traceready.analysis import placement, vocabulary
+from traceready.analysis.programs import Sign
 from traceready.analysis.scopes import Class, Function, Module
 from traceready.editing.edits import Code, Hole, Quoted
-from traceready.rules import Facts, Kind, syntax
+from traceready.rules import Facts, Kind, Traced, syntax
 
 _TABLE_FUNCTIONS = vocabulary.words(
     "exp log log2 log10 pow sin cos tan sqrt rsqrt cumprod logspace from_numpy float double "
-    "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window polar complex"
+    "float32 float64 DoubleTensor inverse pinverse hann_window hamming_window polar complex "
+    "linspace cumsum"
 )
 _MIN_HALF, MAX_HALF = 2**-24, 65504
-_EMPTIED = ("to_empty", "skip_init", '"meta"', "'meta'", "init_empty_weights")
-_LOADERS = ("PreTrainedModel", "ModelMixin", "from transformers", "import transformers")
+_BFLOAT16_DIGITS = 8
+_AMPLIFIERS = vocabulary.words("cumprod cumsum prod exp pow sin cos log")
+_HAZARDS = {
+    Sign.PRETRAINED: (
+        ("PreTrainedModel", "ModelMixin", "from transformers", "import transformers"),
+        "the model is not loaded with `from_pretrained`, which leaves such a buffer empty",
+    ),
+    Sign.META_DEVICE: (
+        ("to_empty", "skip_init", '"meta"', "'meta'", "init_empty_weights"),
+        "the model is not built on the meta device, which leaves such a buffer empty",
+    ),
+    Sign.LOOP_OVER_BUFFERS: (("buffers(",), "the loops over `buffers()` may meet one more"),
+    Sign.CAST_OF_A_MODEL: (
+        (),
+        "the tensor may be cast by `Module.type`, even if it holds integers",
+    ),
+}
+"""For each sign in the project: the weaker signs that count in the class's own files, and what
+a new buffer then assumes."""
 _INTROSPECTION = ("__dict__", "__setattr__", "__getattr__", "vars(self", "_buffers", "def _apply")
 
 
@@ -37,14 +57,12 @@ def class_doubt(cls: Class, facts: Facts) -> str | None:
     files = {relative.module for relative in family}
     if not facts.classes.is_module(cls):
         return "the class is an `nn.Module`"
-    if any(file.mentions(*_LOADERS) for file in files):
-        return "the model is not loaded with `from_pretrained`, which leaves such a buffer empty"
-    if any(file.mentions(*_EMPTIED) for file in files):
-        return "the model is not built on the meta device, which leaves such a buffer empty"
-    if any(file.mentions("buffers(") for file in files):
-        return "the loops over `buffers()` may meet one more"
+    programs = facts.analysis.names.project.programs
+    for sign, (words, assumption) in _HAZARDS.items():
+        if any(file.mentions(*words) for file in files) or programs.showing(cls.module.path, sign):
+            return assumption
     if any(_casts_every_tensor(file, facts) for file in files):
-        return "the tensor may be cast by `Module.type`, even if it holds integers"
+        return _HAZARDS[Sign.CAST_OF_A_MODEL][1]
     bodies = [relative.module.source.of(relative.node) for relative in family]
     if any(sign in body for body in bodies for sign in _INTROSPECTION):
         return "the class does not depend on where the attribute is kept"
@@ -66,12 +84,31 @@ def use_doubt(read: ast.AST, facts: Facts) -> str | None:
     """What one use of the tensor assumes, once it follows the model's device and type."""
     if placement.works_on_the_cpu(read, facts):
         return "the tensor does not have to stay on the CPU"
+    if placement.is_read_in_python(read, facts):
+        return "the model is not exported, since export cannot read the values of a buffer"
+    if _is_amplified(read, facts):
+        return LOW_PRECISION
     for end in facts.uses.ends(read):
         if _asks_for_precision(facts.function.statement(end)):
             return LOW_PRECISION
         if facts.function.module.mentions("channels_last") and _is_viewed(end, facts):
             return "the tensor can still be viewed after it has followed the model to channels_last"
     return None
+
+
+def _is_amplified(read: ast.AST, facts: Facts) -> bool:
+    """Whether the tensor, before it meets the input, goes into a function that magnifies errors."""
+
+    def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+        if isinstance(parent, ast.BinOp | ast.UnaryOp):
+            return None if facts.value(parent).traced is Traced.INPUT else parent
+        return facts.uses.carries_memory(inner, parent)
+
+    users = (
+        facts.uses.consumer(end) or facts.parent(end) or end
+        for end in facts.uses.ends(read, carrier)
+    )
+    return any(facts.called_name(user) in _AMPLIFIERS for user in users)
 
 
 def _is_viewed(read: ast.AST, facts: Facts) -> bool:
@@ -88,11 +125,17 @@ def _asks_for_precision(statement: ast.stmt) -> bool:
     return not {"float", "double", "float32", "float64"}.isdisjoint(names)
 
 
-def exceeds_half(value: ast.expr) -> bool:
-    """Whether a float is written here that float16 would make zero or infinite."""
+def loses_too_much(value: ast.expr) -> bool:
+    """Whether a cast makes a float that is written here 0, 1, infinite or another whole number."""
     numbers = (syntax.number(part) for part in ast.walk(value))
-    sizes = (abs(number) for number in numbers if isinstance(number, float) and number)
-    return any(not _MIN_HALF <= size <= MAX_HALF for size in sizes)
+    for size in (abs(number) for number in numbers if isinstance(number, float) and number):
+        if not _MIN_HALF <= size <= MAX_HALF:
+            return True
+        fraction, exponent = math.frexp(size)
+        rounded = math.ldexp(round(fraction * 2**_BFLOAT16_DIGITS), exponent - _BFLOAT16_DIGITS)
+        if rounded != size and (size.is_integer() or rounded == 1):
+            return True
+    return False
 
 
 def is_table(value: ast.expr, facts: Facts, seen: set[ast.AST] | None = None) -> bool:
@@ -101,10 +144,14 @@ def is_table(value: ast.expr, facts: Facts, seen: set[ast.AST] | None = None) ->
     parts = list(ast.walk(value))
     names = {syntax.last_name(part) for part in parts if isinstance(part, ast.Attribute)}
     operators = {type(part) for part in parts}
-    is_range = not names.isdisjoint({"arange", "linspace"})
-    if names & _TABLE_FUNCTIONS or ast.Pow in operators or (is_range and ast.Div in operators):
+    if names & _TABLE_FUNCTIONS or ast.Pow in operators:
         return True
-    if exceeds_half(value):
+    numbers = (part for part in parts if isinstance(part, ast.Constant | ast.Name | ast.Attribute))
+    if "arange" in names and (
+        ast.Div in operators or any(facts.value(n).kind is Kind.FLOAT for n in numbers)
+    ):
+        return True
+    if loses_too_much(value):
         return True
     for part in parts:
         callee = facts.callee(part) if isinstance(part, ast.Call) else None

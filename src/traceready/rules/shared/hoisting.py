@@ -27,7 +27,7 @@ def hoisted(call: ast.Call, facts: Facts, *, literal: bool) -> Fix | None:
     doubts = (
         buffers.class_doubt(cls, facts),
         buffers.use_doubt(call, facts),
-        buffers.exceeds_half(call) and buffers.LOW_PRECISION,
+        buffers.loses_too_much(call) and buffers.LOW_PRECISION,
         construction_doubt(cls, facts),
         not literal and "the values do not change after construction",
         not only_read and "the code that receives the tensor lets it follow the model",

@@ -6,12 +6,23 @@ none of an int's methods.
 
 import ast
 
+from traceready.analysis import tensor_methods, vocabulary
 from traceready.analysis.scopes import Function
 from traceready.rules import NUMBERS, SEQUENCES, Facts, Kind, syntax
 
 _MAX_DEPTH = 2
-_FUNCTIONS = {f"builtins.{name}" for name in ("isinstance", "str", "divmod", "type")}
-_FUNCTIONS |= {"torch.nn.functional.unfold", "torch.nn.functional.fold"}
+_FUNCTIONS = {f"builtins.{name}" for name in ("isinstance", "str", "divmod", "type", "round")}
+_TAKE_TRACED_SIZES = vocabulary.FACTORIES | vocabulary.SIZED_METHODS | vocabulary.FROM_DATA
+_TAKE_TRACED_SIZES |= vocabulary.words(
+    "new new_full new_tensor full_like unflatten broadcast_to narrow select topk split chunk roll "
+    "repeat_interleave triu tril pad interpolate upsample upsample_bilinear upsample_nearest "
+    "affine_grid one_hot add sub mul div pow add_ sub_ mul_ div_ clamp clamp_ masked_fill "
+    "masked_fill_ fill_ where Size _assert sym_int"
+)
+"""The operations that every exporter is known to accept a traced size for.
+
+Others, such as pools and norms, need a constant in the TorchScript ONNX exporter.
+"""
 
 
 def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
@@ -65,12 +76,33 @@ def _here(end: ast.AST, facts: Facts) -> str | None:
     if call is None:
         return None
     dotted = facts.dotted(call.func)
-    has_digits = dotted == "builtins.round" and len(call.args) > 1
-    if dotted in _FUNCTIONS or dotted.startswith("numpy.") or has_digits:
+    if dotted in _FUNCTIONS or dotted.startswith("numpy."):
         return f"`{dotted.rpartition('.')[2]}`"
+    name = facts.uses.operation(call)
+    if name and (dotted or name in tensor_methods.GIVE_A_TENSOR):
+        if name not in _TAKE_TRACED_SIZES and name not in vocabulary.LEGACY_TYPES:
+            return f"`{name}`"
+        if _shapes_a_kernel(call, facts):
+            return "a convolution's kernel"
     if syntax.method_call(call, "get"):
         return "a key"
     return "a layer's constructor" if facts.value(call).kind is Kind.MODULE else None
+
+
+def _shapes_a_kernel(call: ast.Call, facts: Facts) -> bool:
+    """Whether the call's result becomes a kernel, whose shape that exporter has to know."""
+
+    def carrier(inner: ast.AST, parent: ast.AST) -> ast.AST | None:
+        return parent if isinstance(parent, ast.BinOp) else facts.uses.carries_memory(inner, parent)
+
+    if not facts.mentions("conv"):
+        return False
+    return any(
+        (user := facts.uses.consumer(end))
+        and facts.uses.operation(user).startswith("conv")
+        and end is syntax.argument(user, 1, "weight")
+        for end in facts.uses.ends(call, carrier)
+    )
 
 
 def _elsewhere(end: ast.AST, facts: Facts) -> list[tuple[ast.AST, Facts]]:
@@ -78,6 +110,8 @@ def _elsewhere(end: ast.AST, facts: Facts) -> list[tuple[ast.AST, Facts]]:
     if isinstance(facts.parent(end), ast.Return) and facts.function.name != "forward":
         sites = facts.analysis.inference.callers.sites(facts.function)
         return [(call, facts.of(scope)) for scope, call in sites if isinstance(scope, Function)]
+    if isinstance(name := syntax.only_target(facts.parent(end)), ast.Name):
+        return [(read, facts.of(inner)) for inner, read in facts.uses.closure_reads(name.id)]
     call = facts.uses.consumer(end)
     if call and (passed := facts.passed_as(end, call)) and not passed[0].function.is_helper:
         callee, parameter = passed

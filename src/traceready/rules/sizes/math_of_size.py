@@ -35,4 +35,4 @@ def math_of_size(call: ast.Call, facts: Facts) -> Hit | None:
         causes |= Cause.SIZE_AS_CONSTANT
     if is_numpy:
         causes |= Cause.PROXY | Cause.UNSCRIPTABLE
-    return Hit(call, arithmetic.freezes(call, facts), change, causes)
+    return Hit(call, arithmetic.freezes(call, traced, facts), change, causes)

@@ -1,5 +1,6 @@
 import ast
 
+from traceready.analysis import axes
 from traceready.editing.edits import Code, Replace
 from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 from traceready.rules.shared import arithmetic
@@ -21,6 +22,8 @@ def min_max_of_sizes(call: ast.Call, facts: Facts) -> Hit | None:
     traced = max((value.traced for value in values if value.is_size), default=Traced.NO)
     if not traced or any(value.is_tensor for value in values):
         return None
+    if len(sizes) > 1 and all(axes.is_constant(size, facts) for size in sizes):
+        traced = Traced.FX
     name, change = facts.called_name(call), None
     loose = len(sizes) > 1 and not any(isinstance(size, ast.Starred) for size in sizes)
     loose = loose and not any(value.defies(Kind.INT) for value in values)

@@ -1,14 +1,15 @@
 import ast
 
+from traceready.analysis import axes
 from traceready.editing.edits import Code, Replace, fix
-from traceready.rules import SEQUENCES, Cause, Facts, Hit, Traced, rule, syntax
+from traceready.rules import SEQUENCES, Cause, Facts, Hit, rule, syntax
 
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
 
 
 @rule(
     Cause.SIZE_AS_KERNEL | Cause.SIZE_AS_CONSTANT,
-    names={*_POOLS, "_avg_pool2d"},
+    names={*_POOLS, "_avg_pool2d", "_avg_pool_square"},
     remedy="use an adaptive pool, or `mean` or `amax` over the axes",
 )
 def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
@@ -18,7 +19,7 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     name = "avg_pool2d" if is_helper else name
     if name not in _POOLS or not kernel or not call.args:
         return None
-    if facts.value(kernel).traced is not Traced.INPUT:
+    if axes.is_constant(kernel, facts):
         return None
     pooled, message = call.args[0], "this kernel fixes the input's size"
     plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
@@ -30,7 +31,7 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
     stride = syntax.argument(call, 2, "stride")
     tiles = not stride or (syntax.same(stride, kernel) and facts.uses.is_pure(stride))
     if name == "avg_pool2d" and (is_pair or is_side) and tiles and not is_helper:
-        template = "_avg_pool2d(x, kernel)" if is_pair else "_avg_pool2d(x, [kernel, kernel])"
+        template = "_avg_pool2d(x, kernel)" if is_pair else "_avg_pool_square(x, kernel)"
         edit = Replace(call, Code(template, x=pooled, kernel=kernel))
         change = fix(edit, cures=Cause.SIZE_AS_KERNEL)
     else:

@@ -16,5 +16,5 @@ def shape_float_cast(call: ast.Call, facts: Facts) -> Hit | None:
     new = size if divides or kind is Kind.FLOAT else Code("n * 1.0", n=size)
     doubt = "the operands are numbers, not tensors" if kind is Kind.UNKNOWN else None
     change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
-    message = "`float()` freezes a size that should follow the input"
+    message = arithmetic.freezes(call, traced, facts)
     return Hit(call, message, change, arithmetic.causes(traced))

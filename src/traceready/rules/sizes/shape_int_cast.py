@@ -42,7 +42,7 @@ def shape_int_cast(call: ast.Call, facts: Facts) -> Hit | None:
     new, assumption = _symbolic(call, inner, rounding, facts)
     change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=assumption)
     causes = arithmetic.causes(traced) if needs_number else Cause.UNRECORDED
-    return Hit(call, arithmetic.freezes(call, facts), change, causes)
+    return Hit(call, arithmetic.freezes(call, traced, facts), change, causes)
 
 
 def _symbolic(

@@ -3,6 +3,7 @@ import ast
 from traceready.editing.edits import Edit, Replace, fix, tuple_of
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared import arithmetic
+from traceready.rules.shared.python_uses import python_use
 from traceready.rules.shared.shapes import copied_shape, fit_in_shape, list_claim, takes_as_shape
 
 
@@ -25,7 +26,13 @@ def size_list(node: ast.Call | ast.ListComp, facts: Facts) -> Hit | None:
     if value.kind is not Kind.SHAPE or not value.traced:
         return None
     edits = _as_shape(node, facts)
-    change = None if edits is None else fix(Replace(node, shape), *edits, claims=list_claim(facts))
+    use = None if shape is inner else python_use(node, facts)
+    doubt = use and f"{use} accepts a traced size"
+    change = (
+        None
+        if edits is None
+        else fix(Replace(node, shape), *edits, assuming=doubt, claims=list_claim(facts))
+    )
     if shape is inner:
         return Hit(node, "FX cannot loop over a shape to copy it", change, Cause.PROXY)
     message = "`int()` freezes each of these sizes"
@@ -51,6 +58,7 @@ def _as_shape(node: ast.expr, facts: Facts) -> list[Edit] | None:
     for end in facts.uses.ends(node, carrier):
         parent, call = facts.parent(end), facts.uses.consumer(end)
         indexed = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load)
+        indexed = indexed and end is getattr(parent, "value", None)  # As an index, a tuple differs.
         unpacked = isinstance(syntax.only_target(parent), ast.Tuple)
         to_torch = takes_as_shape(call, facts)
         if not (indexed or unpacked or to_torch or isinstance(parent, ast.Starred)):

@@ -1,7 +1,8 @@
 import ast
 
+from traceready.analysis import axes
 from traceready.editing.edits import Code, Replace, call_of, fix
-from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
+from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
 
 @rule(Cause.UNRECORDED, names={"split"}, remedy="use `chunk`, or pass a list of sizes")
@@ -16,7 +17,7 @@ def split_by_size(call: ast.Call, facts: Facts) -> Hit | None:
     if len(given) < 2 or syntax.unpacks(call) or syntax.keywords(call).keys() - {"dim"}:
         return None
     size = facts.value(given[1])
-    if not size.is_size or size.traced is not Traced.INPUT or size.kind is Kind.FLOAT:
+    if not size.is_size or size.kind is Kind.FLOAT or axes.is_constant(given[1], facts):
         return None
     new = call_of(Code("_split"), given, syntax.keywords(call))
     return Hit(call, "a trace splits by the example's size", fix(Replace(call, new)))

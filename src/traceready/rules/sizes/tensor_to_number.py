@@ -29,7 +29,9 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
 def _tensor_read(call: ast.Call, facts: Facts) -> ast.expr | None:
     inner = facts.cast_of(call, *_CASTS) or call
     tensor = syntax.method_call(inner, "item", "tolist") or inner
-    return tensor if tensor is not call and facts.value(tensor).is_tensor else None
+    value = facts.value(tensor)
+    is_tensor = value.is_tensor or (tensor is not inner and value.may_be_tensor)
+    return tensor if tensor is not call and is_tensor else None
 
 
 def _is_computed_with(call: ast.Call, facts: Facts) -> bool:
@@ -43,7 +45,7 @@ def _is_computed_with(call: ast.Call, facts: Facts) -> bool:
 
 
 def _kept(call: ast.Call, tensor: ast.expr, facts: Facts) -> Fix | None:
-    if "tolist" in facts.text(call):
+    if "tolist" in facts.text(call) or not facts.value(tensor).is_tensor:
         return None
     if facts.calls(call, "builtins.float") or not facts.uses.must_be_int(call, everywhere=True):
         if facts.calls(call, "builtins.int") or not _only_scales(call, facts):

@@ -2,7 +2,7 @@ import ast
 import re
 
 from traceready.analysis.values import sequence
-from traceready.editing.edits import Annotate, Edit, fix
+from traceready.editing.edits import Annotate, Code, Edit, fix
 from traceready.rules import SEQUENCES, Cause, Facts, Hit, Kind, Value, Where, rule, syntax
 from traceready.rules.shared import types
 
@@ -14,7 +14,7 @@ _INT = Value(Kind.INT)
     Cause.UNSCRIPTABLE,
     remedy="annotate it as `int`, or as `Tuple[int, int]` if it is a pair",
     where=Where.FORWARD | Where.CONSTRUCTOR | Where.UNCALLED,
-    always=True,
+    by_default=True,
 )
 def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     """TorchScript takes a window size that has no annotation for a tensor."""
@@ -43,12 +43,21 @@ def window_size_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
     if in_constructor:
         typed |= _attributes({p.arg: size for p, size in sizes.items() if p in typed}, facts)
     edits: list[Edit] = [
-        Annotate(place, code) for place, size in typed.items() if (code := types.annotation(size))
+        Annotate(place, code) for place, size in typed.items() if (code := _type(size, facts))
     ]
     if not edits:
         return None
     first = next((p for p in windows if p in typed), next(iter(typed)))
-    return Hit(first, "this window size has no type", fix(*edits))
+    if in_constructor:
+        return Hit(first, "this window size has no type to tell a reader", fix(*edits), Cause(0))
+    return Hit(first, "this window size has no type, which only TorchScript needs", fix(*edits))
+
+
+def _type(size: Value, facts: Facts) -> Code | None:
+    """TorchScript ignores a constructor's types, so there a list or a tuple is a `Sequence`."""
+    if size.kind is Kind.SEQUENCE and facts.function.name == "__init__":
+        return Code("Optional[Sequence[int]]" if size.optional else "Sequence[int]")
+    return types.annotation(size)
 
 
 def _size(parameter: ast.arg, facts: Facts) -> Value | None:
@@ -56,8 +65,12 @@ def _size(parameter: ast.arg, facts: Facts) -> Value | None:
     value = facts.bound(parameter)
     if value.kind is Kind.INT:
         return value
+    if isinstance(facts.function.defaults.get(parameter), ast.List):
+        is_open = facts.function.name == "__init__" and value.item().kind is Kind.INT
+        return value._replace(kind=Kind.SEQUENCE) if is_open else None
     if value.kind in SEQUENCES and value.item().kind is Kind.INT:
-        return value
+        is_pair = value.kind is Kind.SEQUENCE and not _may_be_a_list(parameter, facts)
+        return value._replace(kind=Kind.TUPLE) if is_pair and value.items else value
     if value.kind not in (Kind.UNKNOWN, Kind.TUPLE, Kind.SEQUENCE) or parameter.annotation:
         return None
     reads: list[tuple[Facts, ast.expr]] = [(facts, r) for r in facts.definitions.readers(parameter)]
@@ -74,6 +87,11 @@ def _size(parameter: ast.arg, facts: Facts) -> Value | None:
     alone = any(isinstance(use, ast.Call | ast.keyword) for use, _ in uses)
     computed = any(isinstance(use, ast.BinOp | ast.Tuple) for use, _ in uses)
     return _INT._replace(optional=value.optional) if is_int and (computed or not alone) else None
+
+
+def _may_be_a_list(parameter: ast.arg, facts: Facts) -> bool:
+    given = facts.analysis.inference.callers.arguments(facts.function, parameter)
+    return any(facts.analysis.inference.value(node, at).kind is Kind.LIST for at, node in given)
 
 
 def _attributes(sizes: dict[str, Value], facts: Facts) -> dict[ast.arg | ast.expr, Value]:

@@ -8,6 +8,7 @@ from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.project import Project
 from traceready.editing.edits import Code, Edit, Insert, Quoted, Replace, fix
 from traceready.editing.splicing import Editor
+from traceready.engine import Selection
 from traceready.source import normalised, with_line_ends
 from traceready.workflows.static_sizes import recording
 from traceready.workflows.static_sizes.reads import Shape, Site, sites_in
@@ -65,7 +66,7 @@ def _edited(
     """Number the sites in the order of the source, and edit each. Also counts the replacements."""
     project = Project()
     analysis = Analysis(project.parsed(normalised(text), path), project)
-    editor, number, taken = Editor(analysis, None), 0, list[Edit]()
+    editor, number, taken = Editor(analysis, Selection().style), 0, list[Edit]()
     for function in analysis.module.functions:
         facts = Facts(analysis, function)
         compiled = function.decorators & {"script", "script_method", "script_if_tracing"}
