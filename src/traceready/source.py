@@ -6,7 +6,6 @@ The analysis and the edits see only "\\n". `with_line_ends` puts the file's own 
 import ast
 import codecs
 import gc
-import io
 import re
 import sys
 import tokenize
@@ -26,6 +25,7 @@ CELL_MARK = "# traceready: cell"
 """The line that starts each cell, when a notebook is read as one text."""
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_BYTE_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _NEWER_SYNTAX = (
     ((3, 12), re.compile(r"^\s*(type\s+\w+\s*[\[=]|(async\s+)?(def|class)\s+\w+\s*\[)")),
     ((3, 12), re.compile(r"""\b[rR]?[fF][rR]?(["'])[^"']*\{[^}]*(\1|\\)[^{]*\}.*\1""")),
@@ -43,14 +43,16 @@ class SourceError(TracereadyError):
 
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text of a Python file and the encoding that gives its bytes back."""
+    lines = (found[0] for found in _BYTE_LINE.finditer(data))
     try:
-        head = io.BytesIO(data[:4096].replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise SourceError("is saved as UTF-16, which Python cannot run: save it as UTF-8")
-        encoding = tokenize.detect_encoding(head.readline)[0]
+        encoding = tokenize.detect_encoding(lambda: next(lines, b""))[0]
         return data.decode(encoding), encoding
     except (SyntaxError, UnicodeError, LookupError) as error:
-        raise SourceError(f"cannot be decoded ({error}): save it as UTF-8") from None
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            problem = "is saved as UTF-16, which Python cannot run"
+        else:
+            problem = f"cannot be decoded ({error})"
+        raise SourceError(f"{problem}: save it as UTF-8") from None
 
 
 def normalised(text: str) -> str:
@@ -83,6 +85,14 @@ def parse(text: str) -> ast.Module:
             raise SourceError("is nested too deeply to parse", error.lineno) from None
         problem = f"syntax error: {error.msg}{_version_hint(error)}"
         raise SourceError(problem, error.lineno) from None
+
+
+def parses(text: str) -> bool:
+    try:
+        parse(text)
+    except SourceError:
+        return False
+    return True
 
 
 @contextmanager
