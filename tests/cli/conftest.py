@@ -86,4 +86,6 @@ class Workspace:
 def work(tmp_path, monkeypatch, capsysbinary):
     (tmp_path / ".git").mkdir()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
     return Workspace(capsysbinary, monkeypatch)

@@ -1,15 +1,14 @@
 """Turns the paths on a command line into the files to work on."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from traceready.analysis.project import NOT_SOURCE
 from traceready.engine import Selection
 from traceready.errors import TracereadyError
+from traceready.files.ignoring import Ignores, ignores_in, is_repository
 from traceready.settings import Configuration, Patterns
 
 _SUFFIXES = (".py", ".ipynb")
@@ -42,9 +41,8 @@ def discover(
             if force_exclude and is_excluded:
                 continue
             if is_folder:
-                outer = [one for one in _ignores_above(path) if not one.matches(path, True)]
                 overruled = configuration.settings(path.parent).exclude if is_excluded else None
-                collector.walk(name, path, outer, overruled)
+                collector.walk(name, path, ignores_in(path), overruled)
             else:
                 collector.add(name, path)
     return [collector.files[path] for path in sorted(collector.files)], list(collector.problems)
@@ -73,23 +71,21 @@ class _Collector:
         if real not in self.files or not os.path.islink(path):
             self.files[real] = File(label, real, self.configuration.selection(real))
 
-    def walk(
-        self, label: str, folder: Path, ignores: list[Patterns], overruled: Patterns | None
-    ) -> None:
-        ignores = [*_patterns_in(folder, folder / ".gitignore"), *ignores]
+    def walk(self, label: str, folder: Path, ignores: Ignores, overruled: Patterns | None) -> None:
         exclude = self.configuration.settings(folder).exclude
-        skips = [exclude] if exclude and exclude is not overruled else []
+        skips = None if exclude is overruled else exclude
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             with self:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if not (_holds_source(entry.path) if is_folder else _is_source(entry)):
                     continue
                 path = folder / entry.name
-                if _matches(ignores, path, is_folder) or _matches(skips, path, is_folder):
+                if ignores.has(path, is_folder) or (skips and skips.matches(path, is_folder)):
                     continue
                 inner = entry.name if label in (".", "./") else os.path.join(label, entry.name)
                 if is_folder:
-                    self.walk(inner, path, [] if (path / ".git").exists() else ignores, overruled)
+                    within = ignores_in(path) if is_repository(path) else ignores.inside(path)
+                    self.walk(inner, path, within, overruled)
                 else:
                     self.add(inner, path)
 
@@ -103,37 +99,3 @@ def _holds_source(folder: str) -> bool:
     if name[0] == "." or any(os.path.exists(f"{folder}/{m}") for m in ("pyvenv.cfg", "conda-meta")):
         return False
     return name not in NOT_SOURCE or os.path.isfile(f"{folder}/__init__.py")
-
-
-def _matches(nearest_first: list[Patterns], path: Path, is_folder: bool) -> bool:
-    answers = (patterns.matches(path, is_folder) for patterns in nearest_first)
-    return next((answer for answer in answers if answer is not None), False)
-
-
-def _ignores_above(folder: Path) -> Iterator[Patterns]:
-    """What the repository around a folder ignores, nearest first."""
-    top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
-    if top:
-        for above in folder.parents:
-            if above.is_relative_to(top):
-                yield from _patterns_in(above, above / ".gitignore")
-        yield from _patterns_in(top, top / ".git" / "info" / "exclude")
-
-
-def _patterns_in(folder: Path, file: Path) -> list[Patterns]:
-    try:
-        text = file.read_text("utf-8-sig", "surrogateescape")
-    except OSError:
-        return []
-    lines = [line for line in text.split("\n") if line.strip() and line[0] != "#"]
-    try:
-        return [Patterns(folder, lines)] if lines else []
-    except (ValueError, re.error):  # git passes over a pattern that it cannot read.
-        return [Patterns(folder, _valid(folder, lines))]
-
-
-def _valid(folder: Path, lines: list[str]) -> Iterator[str]:
-    for line in lines:
-        with suppress(ValueError, re.error):
-            Patterns(folder, [line])
-            yield line
