@@ -7,6 +7,8 @@ from traceready.source import SourceError, decode
 
 class Document(Protocol):
     text: str
+    unread: list[SourceError]
+    """Why each notebook cell that could not be read was passed over, at a line of `text`."""
 
     def encode(self, text: str) -> bytes:
         """The file with `text` as its code, and every other byte as it was."""
@@ -14,11 +16,15 @@ class Document(Protocol):
     def place(self, line: int) -> tuple[int | None, int]:
         """For a line of `text`, its notebook cell if any, and the line as the user counts it."""
 
+    def margin(self, line: int) -> str:
+        """What stands in the file before a line of `text`, such as a cell's indentation."""
+
 
 class Script:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.text, self._encoding = decode(data)
+        self.unread: list[SourceError] = []
 
     def encode(self, text: str) -> bytes:
         try:
@@ -30,6 +36,9 @@ class Script:
 
     def place(self, line: int) -> tuple[int | None, int]:
         return None, line
+
+    def margin(self, line: int) -> str:
+        return ""
 
 
 def document(data: bytes, name: str) -> Document:

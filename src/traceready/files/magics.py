@@ -3,67 +3,83 @@
 import keyword
 import re
 import tokenize
+from collections.abc import Container
 
-from traceready.source import CELL_MARK, SourceError
+from traceready.files.stand_ins import stand_in
+from traceready.source import SourceError, parses
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_MAGIC = re.compile(
-    r"""[ \t]*(?:
-        (?P<targets>\w[\w, \t]*=[ \t]*)?[%!]              # %time f(), files = !ls
-      | \? | [\w.*]+\?\??\s*$                             # help
-      | (?:pip|conda|cd|ls|cat|mkdir|rm|run|load_ext|matplotlib|env)[ \t]+[\w.~/-]
-    )""",
-    re.VERBOSE,
-)
-_CELL_MAGIC = re.compile(r"\s*%%(\w*)")
-_RUNS_PYTHON = frozenset({"capture", "debug", "prun", "time", "timeit"})
-_MASK = re.compile(r"(?:[^\s#][^\r\n#]*  )?# traceready: masked (\d+)")
+MASK_MARK = "# traceready: masked"
 
-
-def lines_of(text: str) -> list[str]:
-    """With their ends. Unlike `splitlines`, this ends lines only where Python does."""
-    return _LINE.findall(text)
+_ESCAPED = re.compile(r"[ \t]*[%!?,;/]")
+_ASSIGNED = re.compile(r"=[ \t]*(?:!|%[^\W\d])")
+_HELP = re.compile(r"[^#]*[\w*\]]\?\??\s*$")
+_COMMAND = re.compile(r"([^\W\d]\w*)[ \t]+(?![-*/]+=)[\w.~/$*\"'-](?!.*:\s*(?:#.*)?$)")
+_MASK = re.compile(rf"(?:[^\s#][^\r\n#]*# traceready: ignore  )?{MASK_MARK} (\d+)")
 
 
 class Masks:
-    """Each masked line stays one line, and still mentions the names that it may use."""
+    """Each masked line stays one line, and still has the names that it may use or bind."""
 
-    def __init__(self) -> None:
-        self._hidden: list[str] = []
+    def __init__(self, variables: Container[str]) -> None:
+        self._variables = variables
+        self._hidden: list[tuple[str, str]] = []
+        """Each mask, with the text that it hides."""
 
-    def masked(self, cell: str) -> str:
-        magic = _CELL_MAGIC.match(cell)
-        if magic and magic[1] not in _RUNS_PYTHON:
-            return "".join(self._mask(line, "") for line in lines_of(cell))
-        lines, statement, is_continued = lines_of(cell), 0, False
-        for at, line in enumerate(lines):
-            found = _MAGIC.match(line)
-            if is_continued or (found and _is_complete(lines[statement:at])):
-                lines[at] = self._mask(line, "" if is_continued else _stand_in(line, found))
-                statement, is_continued = at + 1, line.rstrip("\r\n").endswith("\\")
-            elif line.strip() == CELL_MARK or _MASK.search(line):
-                raise SourceError(f"has a comment that traceready reserves: {line.strip()}")
-        return "".join(lines)
+    def masked(self, lines: list[str]) -> list[str]:
+        """The lines of a cell, with each magic, shell command and call for help masked."""
+        lines, statement, at = list(lines), 0, 0
+        while at < len(lines):
+            if not (_is_ipython(lines[at]) and _is_complete(lines[statement:at])):
+                at += 1
+                continue
+            statement = at + 1
+            while statement < len(lines) and lines[statement - 1].rstrip("\r\n").endswith("\\"):
+                statement += 1
+            lines[at:statement] = self._mask_command(lines[at:statement])
+            at = statement
+        return lines
+
+    def mask(self, line: str) -> str:
+        """One line of any text as a statement."""
+        return self._mask_command([line])[0]
 
     def unmasked(self, cell: str) -> str:
-        if "# traceready: masked" not in cell:
-            return cell
-        return _MASK.sub(lambda found: self._hidden[int(found[1])], cell)
+        return _MASK.sub(self._hidden_by, cell) if MASK_MARK in cell else cell
 
-    def _mask(self, line: str, code: str) -> str:
-        content = line.strip()
+    def _hidden_by(self, found: re.Match[str]) -> str:
+        mask, content = self._hidden[int(found[1])]
+        if found[0] != mask:
+            raise SourceError(f"was left as it is: a fix would have to change `{content}`")
+        return content
+
+    def _mask_command(self, lines: list[str]) -> list[str]:
+        """The first line becomes the statement, and those that continue it become comments."""
+        command = " ".join(line.strip().removesuffix("\\") for line in lines)
+        code = f"{stand_in(command, self._variables)}  # traceready: ignore  "
+        return [self._hide(lines[0], code), *(self._hide(line, "") for line in lines[1:])]
+
+    def _hide(self, line: str, code: str) -> str:
+        content = line.lstrip(" \t").rstrip("\r\n")
         if not content:
             return line
-        self._hidden.append(content)
-        mask = f"{code}{'  ' if code else ''}# traceready: masked {len(self._hidden) - 1}"
+        mask = f"{code}{MASK_MARK} {len(self._hidden)}"
+        self._hidden.append((mask, content))
         return line.replace(content, mask, 1)
 
 
-def _stand_in(line: str, magic: re.Match[str] | None) -> str:
-    targets = (magic and magic["targets"]) or ""
-    command = line.strip().removeprefix(targets)
-    words = dict.fromkeys(re.findall(r"(?<![\w.%!])[A-Za-z_]\w*", command, re.ASCII))
-    return f"{targets}get_ipython({', '.join(w for w in words if not keyword.iskeyword(w))})"
+def _is_ipython(line: str) -> bool:
+    """Whether a line is IPython's own, given that it starts a statement."""
+    if _ESCAPED.match(line):
+        return True
+    if assigned := _ASSIGNED.search(line):
+        if parses(f"{line[: assigned.start()].strip()} = 0") and not parses(line.strip()):
+            return True
+    if _HELP.match(line) and _is_complete([line]):
+        return True
+    command = _COMMAND.match(line)  # A magic without its `%`, as in `cp a b`.
+    if not command or any(map(keyword.iskeyword, [command[1], line.split()[1]])) or parses(line):
+        return False
+    return sum(map(line.count, "([{")) <= sum(map(line.count, ")]}"))
 
 
 def _is_complete(lines: list[str]) -> bool:

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from traceready.files.magics import Masks, lines_of
+from traceready.files.cells import Cell, lines_of
+from traceready.files.magics import Masks
+from traceready.files.stand_ins import variables_in
 from traceready.files.storage import refuse_if_over
 from traceready.source import CELL_MARK, MAX_BYTES, SourceError
 
@@ -41,15 +43,25 @@ class Notebook:
         except (AttributeError, KeyError, TypeError):
             raise SourceError("is not a notebook in format 4: it has no list of cells") from None
         refuse_if_over(sum(len(cell.source) for cell in self._cells), MAX_BYTES)
-        self._masks = Masks()
-        self._masked = [self._masks.masked(cell.source) for cell in self._cells]
-        parts = [f"{CELL_MARK}\n{code}\n" for code in self._masked]
+        masks = Masks(variables_in("\n".join(cell.source for cell in self._cells)))
+        self._read = [Cell(cell.source, masks) for cell in self._cells]
+        parts = [f"{CELL_MARK}\n{cell.code}\n" for cell in self._read]
         self._marks = list(accumulate((len(lines_of(part)) for part in parts), initial=1))[:-1]
         self.text = "".join(parts)
+        self.unread = [
+            SourceError(f"{cell.error}. The cell was not checked", mark + (cell.error.line or 1))
+            for cell, mark in zip(self._read, self._marks, strict=True)
+            if cell.error
+        ]
 
     def place(self, line: int) -> tuple[int | None, int]:
         index = bisect_right(self._marks, line) - 1
         return self._cells[index].number, max(line - self._marks[index], 1)
+
+    def margin(self, line: int) -> str:
+        index = bisect_right(self._marks, line) - 1
+        margins, at = self._read[index].margins, line - self._marks[index] - 1
+        return margins[at] if 0 <= at < len(margins) else ""
 
     def encode(self, text: str) -> bytes:
         before, *codes = _CELL_START.split(text)
@@ -58,10 +70,10 @@ class Notebook:
         top = _fields(self._json, self._json.index("{"))
         cells = list(_members(self._json, top["cells"].start))
         parts, at = list[str](), 0
-        for cell, old, new in zip(self._cells, self._masked, codes, strict=True):
-            if new != f"{old}\n":
+        for cell, old, new in zip(self._cells, self._read, codes, strict=True):
+            if new != f"{old.code}\n":
                 source = _fields(self._json, cells[cell.number - 1].start)["source"]
-                code = self._masks.unmasked(new.removesuffix("\n"))
+                code = old.source_of(new.removesuffix("\n"))
                 parts += self._json[at : source.start], self._spelled_like(source, code)
                 at = source.end
         return "".join([*parts, self._json[at:]]).encode("utf-8", "backslashreplace")
