@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from traceready.analysis.project import Project
 from traceready.analysis.scopes import Module
+from traceready.baseline import Entry
 from traceready.engine import check_text, fix_text
 from traceready.files import storage
 from traceready.files.discovery import File
@@ -42,6 +43,10 @@ class Result:
     """The other files that the fixes and the findings depend on as a whole."""
     answers: Mapping[Query, object] = field(default_factory=dict)
     """The queries about other files that they depend on, each with its answer."""
+    accepted: list[Entry] = field(default_factory=list)
+    """The findings that the baseline hid."""
+    unread: list[str] = field(default_factory=list)
+    """Why each notebook cell that could not be read was passed over."""
 
     def is_outdated(self, changed: Set[Path], project: Project) -> bool:
         """Whether this result may differ, now that these files of `project` have changed."""
@@ -99,7 +104,7 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
         found = check_text(
             content.text, file.selection, path=file.path, label=file.label, project=project
         )
-        return Result(file, _excerpts(found, content))
+        return _reported(file, found, content, project)
     except SourceError as error:
         cell, line = content.place(error.line) if content and error.line else (None, error.line)
         return Result(file, problem=f"{location(file.label, cell, line)}: {error}")
@@ -127,18 +132,30 @@ def _fixed(file: File, data: bytes, content: Document, project: DraftProject) ->
     rewrite = fix_text(
         content.text, file.selection, path=file.path, label=file.label, project=project
     ).rewrite
-    found, answers = _excerpts(rewrite.findings, content), project.answers
+    before, answers = _reported(file, rewrite.findings, content, project), project.answers
     consulted = frozenset(project.consulted - {file.path})  # The last round saw its new text.
     if rewrite.code == content.text:
-        return Result(file, found, consulted=consulted, answers=answers)
+        return replace(before, consulted=consulted, answers=answers)
     new = content.encode(rewrite.code)
-    left = _excerpts(rewrite.remaining, document(new, file.path.name))
+    after = _reported(file, rewrite.remaining, document(new, file.path.name), project)
     fixed = [_placed(finding, content) for finding in rewrite.fixed]
-    return Result(file, left, None, fixed, data, new, found, consulted, answers)
+    after = replace(after, fixed=fixed, old=data, new=new, found=before.findings)
+    return replace(after, consulted=consulted, answers=answers)
+
+
+def _reported(file: File, findings: list[Finding], content: Document, project: Project) -> Result:
+    """What a file has to report, less what its baseline accepts."""
+    accepted: dict[int, Entry] = {}
+    if findings and (baseline := file.selection.baseline):
+        accepted = baseline.among(findings, project.parsed(normalised(content.text), file.path))
+    shown = _excerpts([one for at, one in enumerate(findings) if at not in accepted], content)
+    unread = [f"{location(file.label, *content.place(e.line or 1))}: {e}" for e in content.unread]
+    return Result(file, shown, accepted=list(accepted.values()), unread=unread)
 
 
 def _excerpts(findings: list[Finding], content: Document) -> list[Excerpt]:
     lines = normalised(content.text).split("\n") if findings else []
+    lines = [content.margin(number) + line for number, line in enumerate(lines, start=1)]
     return [Excerpt(_placed(one, content), lines[one.line - 1 : one.end_line]) for one in findings]
 
 
@@ -146,4 +163,9 @@ def _placed(finding: Finding, content: Document) -> Finding:
     cell, line = content.place(finding.line)
     if cell is None:
         return finding
+    finding = replace(
+        finding,
+        column=finding.column + len(content.margin(finding.line)),
+        end_column=finding.end_column + len(content.margin(finding.end_line)),
+    )
     return replace(finding, cell=cell, line=line, end_line=content.place(finding.end_line)[1])

@@ -60,7 +60,11 @@ class Checker:
                 for rule, hit in self._hits(facts, where):
                     if not suppressions.covers(rule.name, _lines(hit.node, function)):
                         found += self._proposals(rule, hit, facts)
-        return sorted(found, key=lambda proposal: _order(proposal.finding))
+        found.sort(key=lambda proposal: _order(proposal.finding))
+        if baseline := self.selection.baseline:
+            for at in baseline.among([one.finding for one in found], analysis.module):
+                found[at] = found[at]._replace(fix=None)
+        return found
 
     def _table(self, where: Where) -> dict[type, dict[str, list[Rule]]]:
         """The rules by node type and by name. Those under "" check nodes of any name."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from traceready.baseline import Accepted
 from traceready.errors import TracereadyError
 from traceready.rules import Rule, all_rules
 from traceready.targets import DEFAULT_TARGETS, minding
@@ -21,6 +22,8 @@ class Selection:
     """The project's limit for new code; None to go by the file's own lines."""
     are_targets_named: bool = True
     """False if the user has left the targets to the default."""
+    baseline: Accepted | None = None
+    """The findings of this file that are not to be fixed, and that `batch` does not report."""
 
     def rules(self) -> list[Rule]:
         return [
