@@ -1,11 +1,15 @@
 """`[tool.traceready]` in pyproject.toml, and the command-line options that override it."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from traceready.baseline import Accepted
+from traceready.baseline.stored import Baseline
 from traceready.engine import Selection, rules_named
 from traceready.errors import TracereadyError
 from traceready.targets import parse_targets
@@ -13,7 +17,8 @@ from traceready.targets import parse_targets
 T = TypeVar("T")
 Names = str | Iterable[str] | None
 
-_KEYS = ("targets", "select", "ignore", "exclude", "per-file-ignores")
+_KEYS = ("targets", "select", "ignore", "exclude", "per-file-ignores", "baseline")
+_FORMATTER_LINE_LENGTH = 88  # The default of both ruff and black.
 _LOWER_BOUND = re.compile(r"(?:^|,)\s*(?:>=?|~=?|===?|\^)?\s*(\d+)(?:\.(\d+))?")
 
 
@@ -41,6 +46,7 @@ class Settings:
     selection: Selection
     exclude: Patterns | None = None
     per_file_ignores: tuple[tuple[Patterns, frozenset[str]], ...] = ()
+    baseline: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,11 @@ class Overrides:
     select: frozenset[str] | None = None
     ignore: frozenset[str] = frozenset()
     unsafe_fixes: bool = False
+    baseline: Baseline | None = None
+    reads_baseline: bool = True
+    """False to leave out the baseline of the settings."""
+    accepts_everything: bool = False
+    """True while a baseline is being written, when no other is read."""
 
     @classmethod
     def read(cls, targets: Names, select: Names, ignore: Names, unsafe_fixes: bool) -> "Overrides":
@@ -68,17 +79,11 @@ class Configuration:
     def __init__(self, overrides: Overrides | None = None) -> None:
         self._overrides = overrides or Overrides()
         self._folders: dict[Path, Settings | str] = {}
+        self._baselines: dict[Path, Baseline | str] = {}
+        self._line_lengths: dict[Path, int | None] = {}
 
     def settings(self, folder: Path) -> Settings:
-        if folder not in self._folders:
-            try:
-                self._folders[folder] = self._read(folder)
-            except TracereadyError as error:
-                self._folders[folder] = str(error)
-        found = self._folders[folder]
-        if isinstance(found, str):
-            raise TracereadyError(found)
-        return found
+        return _remembered(self._folders, folder, self._read)
 
     def selection(self, file: Path) -> Selection:
         settings, given = self.settings(file.parent), self._overrides
@@ -92,18 +97,37 @@ class Configuration:
             are_targets_named=bool(given.targets) or chosen.are_targets_named,
             ignore=chosen.ignore.union(given.ignore, *here),
             unsafe_fixes=given.unsafe_fixes,
+            line_length=self._line_length(file.parent),
+            baseline=self._accepted(file, settings),
         )
 
     def excludes(self, path: Path, is_folder: bool = False) -> bool:
         patterns = self.settings(path.parent).exclude
         return bool(patterns and patterns.matches(path, is_folder))
 
+    def _accepted(self, file: Path, settings: Settings) -> Accepted | None:
+        if self._overrides.accepts_everything:
+            return Accepted(everything=True)
+        baseline = self._overrides.baseline
+        if baseline is None and settings.baseline and self._overrides.reads_baseline:
+            baseline = _remembered(self._baselines, settings.baseline, Baseline.read)
+        entries = baseline.files.get(file) if baseline else None
+        return Accepted(entries) if entries else None
+
+    def _line_length(self, folder: Path) -> int | None:
+        if folder not in self._line_lengths:
+            found = _line_length_in(folder)
+            if found is None and not _is_top(folder):
+                found = self._line_length(folder.parent)
+            self._line_lengths[folder] = found
+        return self._line_lengths[folder]
+
     def _read(self, folder: Path) -> Settings:
         file = folder / "pyproject.toml"
         document = _document(file)
         table = _lookup(document, "tool", "traceready")
         python = _oldest_python(document)
-        is_top = folder == folder.parent or (folder / ".git").exists()
+        is_top = _is_top(folder)
         if table is None:
             found = (
                 Settings(Selection(are_targets_named=False))
@@ -119,6 +143,41 @@ class Configuration:
         return (
             replace(found, selection=replace(found.selection, python=python)) if python else found
         )
+
+
+def _remembered(known: dict[Path, T | str], path: Path, read: Callable[[Path], T]) -> T:
+    """`read(path)`, which runs only once. Its error is remembered too, and raised each time."""
+    if path not in known:
+        try:
+            known[path] = read(path)
+        except TracereadyError as error:
+            known[path] = str(error)
+    found = known[path]
+    if isinstance(found, str):
+        raise TracereadyError(found)
+    return found
+
+
+def _is_top(folder: Path) -> bool:
+    return folder == folder.parent or (folder / ".git").exists()
+
+
+def _line_length_in(folder: Path) -> int | None:
+    """The line length of the formatter that is set up in this folder. Bad settings do not count."""
+    tables: list[Any] = []
+    for name in (".ruff.toml", "ruff.toml", "pyproject.toml"):
+        if os.path.isfile(folder / name):
+            with suppress(TracereadyError):
+                document = _document(folder / name)
+                tools = [_lookup(document, "tool", tool) for tool in ("ruff", "black")]
+                tables += tools if name == "pyproject.toml" else [document]
+    lengths = [
+        table.get("line-length", table.get("line_length"))  # black takes both spellings.
+        for table in tables
+        if isinstance(table, dict)
+    ]
+    valid = (length for length in lengths if type(length) is int and length > 0)
+    return next(valid, _FORMATTER_LINE_LENGTH if None in lengths else None)
 
 
 def _document(file: Path) -> dict[str, Any]:
@@ -165,6 +224,9 @@ def _parsed(table: Any, folder: Path) -> Settings:
     per_file = table.get("per-file-ignores", {})
     if not isinstance(per_file, dict):
         raise TracereadyError('per-file-ignores must be a table, as in { "old/*.py" = ["fx"] }')
+    baseline = table.get("baseline")
+    if baseline is not None and not (isinstance(baseline, str) and baseline):
+        raise TracereadyError(f"baseline must be the path of a file, not {baseline!r}")
     default = Selection()
     selection = Selection(
         _value(table, "targets", parse_targets) or default.targets,
@@ -181,6 +243,7 @@ def _parsed(table: Any, folder: Path) -> Settings:
             (_patterns(folder, [pattern]), _value(per_file, pattern, rules_named) or frozenset())
             for pattern in per_file
         ),
+        folder / baseline if baseline else None,
     )
 
 

@@ -49,6 +49,7 @@ def test_per_file_ignores(work):
         ('ignore = ["nonsense"]', "ignore: unknown rule 'nonsense'"),
         ("exclude = [1]", "exclude must be a list of strings"),
         ('per-file-ignores = ["a.py"]', "per-file-ignores must be a table"),
+        ("baseline = true", "baseline must be the path of a file"),
         ("exclude = [", "is not valid TOML"),
     ],
 )
@@ -113,3 +114,30 @@ def test_exclude_yields_to_a_named_path_unless_forced(work):
     for name in ("vendor", "vendor/lib", "vendor/lib/net.py"):
         assert work.paths(name) == ["vendor/lib/net.py"]
         assert work.paths("--force-exclude", name, "net.py") == ["net.py"]
+
+
+@pytest.mark.parametrize(
+    ("files", "length"),
+    [
+        ({}, None),
+        ({"pyproject.toml": "[project]"}, None),
+        ({"pyproject.toml": "[tool.ruff]\nline-length = 100"}, 100),
+        ({"pyproject.toml": "[tool.ruff.lint]"}, 88),
+        ({"pyproject.toml": "[tool.black]"}, 88),
+        ({"pyproject.toml": "[tool.ruff]\n[tool.black]\nline-length = 79"}, 79),
+        ({"ruff.toml": ""}, 88),
+        ({"ruff.toml": "line-length = 90", "pyproject.toml": "tool.ruff.line-length = 70"}, 90),
+        ({"ruff.toml": "line-length = 90", ".ruff.toml": "line-length = 70"}, 70),
+        ({"ruff.toml": "line-length = 90", "inner/pyproject.toml": "[tool.traceready]"}, 90),
+        ({"ruff.toml": "line-length = 90", "inner/ruff.toml": "line-length = 120"}, 120),
+        ({"ruff.toml": "line-length = 90", "inner/.git/HEAD": ""}, None),
+        ({"ruff.toml": "line-length = 90", "inner/ruff.toml": "line-length = ["}, 90),
+        ({"ruff.toml": "line-length = true"}, None),
+        ({"ruff.toml": "line-length = 0"}, None),
+        ({"pyproject.toml": "tool.black = 3"}, None),
+    ],
+)
+def test_the_line_length_comes_from_the_formatter(work, files, length):
+    for name, text in files.items():
+        work.write(name, text)
+    assert Configuration().selection(Path.cwd() / "inner" / "net.py").line_length == length

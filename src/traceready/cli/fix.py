@@ -2,9 +2,10 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 from traceready.batch import Result, Task, fix_files, save
-from traceready.cli.linting import add_options, gather, reads_stdin, report
+from traceready.cli.linting import add_options, exit_status, gather, reads_stdin, report
 from traceready.cli.model import add_model_options, add_timeout_option, model_setup
 from traceready.cli.showing import progress
 from traceready.errors import TracereadyError
@@ -16,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--diff", action="store_true", help="print the changes and write nothing")
     add("--unsafe-fixes", action="store_true", help="also apply fixes that rest on an assumption")
+    add("--fix-only", action="store_true", help="neither report nor fail on what is left")
     add_options(parser)
     guided = parser.add_argument_group("let a run of the model decide the fixes, and verify them")
     add_model_options(guided, "--model")
@@ -26,6 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    return exit_status(_fix(options), options)
+
+
+def _fix(options: argparse.Namespace) -> int:
     if not options.model and (options.input or options.checkpoint or options.static):
         raise TracereadyError("--input, --checkpoint and --static need --model")
     if options.model and reads_stdin(options):
@@ -54,9 +60,22 @@ def _finish(
         changes = [(one.file.label, one.old, one.new) for one in results if one.new is not None]
         for label, old, new in changes:
             print_diff(label, old, new, out)
-        return report(results, problems, options, None, "Would fix") or int(bool(changes))
+        return _report(results, problems, options, None, "Would fix") or int(bool(changes))
     if reads_stdin(options):
         # An editor replaces its buffer with this, so code that cannot be fixed comes back too.
         out.raw(results[0].new or tasks[0].data or b"")
-        return report(results, problems, options, Printer(sys.stderr), "Fixed")
-    return report([save(result) for result in results], problems, options, out, "Fixed")
+        return _report(results, problems, options, Printer(sys.stderr), "Fixed")
+    return _report([save(result) for result in results], problems, options, out, "Fixed")
+
+
+def _report(
+    results: list[Result],
+    problems: list[str],
+    options: argparse.Namespace,
+    out: Printer | None,
+    verb: str,
+) -> int:
+    if not options.fix_only:
+        return report(results, problems, options, out, verb)
+    quiet = [replace(result, findings=[]) for result in results]
+    return report(quiet, problems, options, None, verb, closing="")

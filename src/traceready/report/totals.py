@@ -14,13 +14,13 @@ def print_statistics(findings: Sequence[Finding], output_format: str, out: Print
     fixes = Counter((finding.rule, finding.fix) for finding in findings)
     rows = [
         {
-            "count": count,
+            "count": total,
             "safe": fixes[rule, "safe"],
             "unsafe": fixes[rule, "unsafe"],
             "manual": fixes[rule, None],
             "rule": rule,
         }
-        for rule, count in totals.most_common()
+        for rule, total in totals.most_common()
     ]
     if output_format == "json":
         print_json(rows, out)
@@ -31,25 +31,34 @@ def print_statistics(findings: Sequence[Finding], output_format: str, out: Print
             out.line(layout.format(*row.values()))
 
 
-def summary(results: Sequence[Result], verb: str | None = None) -> str:
-    """`verb` tells what became of the fixes, if any were sought: "Fixed" or "Would fix"."""
+def summary(results: Sequence[Result], verb: str | None = None, closing: str | None = None) -> str:
+    """`verb` tells what became of the fixes, if any were sought: "Fixed" or "Would fix".
+
+    `closing` takes the place of the count of what is left.
+    """
     done = [result for result in results if not result.problem]
     left = [finding for result in results for finding, _ in result.findings]
-    parts = [f"Checked {_count(len(done), 'file')}."]
+    parts = [f"Checked {count(len(done), 'file')}."]
     if failed := len(results) - len(done):
-        parts.append(f"Could not {'fix' if verb else 'check'} {_count(failed, 'file')}.")
+        parts.append(f"Could not {'fix' if verb else 'check'} {count(failed, 'file')}.")
+    if unread := sum(len(result.unread) for result in results):
+        parts.append(f"Could not read {count(unread, 'cell')}.")
     if changed := [result for result in done if result.new is not None]:
         fixed = sum(len(result.fixed) for result in changed)
-        parts.append(f"{verb} {_count(fixed, 'finding')} in {_count(len(changed), 'file')}.")
+        parts.append(f"{verb} {count(fixed, 'finding')} in {count(len(changed), 'file')}.")
+    if closing is not None:
+        return " ".join([*parts, closing]).rstrip()
     if left:
         kinds = Counter[str | None](finding.fix for finding in left)
         ways = {"safe": "with a safe fix", "unsafe": "with an unsafe fix", None: "to fix by hand"}
         shares = ", ".join(f"{kinds[kind]} {way}" for kind, way in ways.items() if kinds[kind])
-        parts.append(f"{_count(len(left), 'finding')}{' left' if changed else ''}: {shares}.")
-    elif done and not failed:
+        parts.append(f"{count(len(left), 'finding')}{' left' if changed else ''}: {shares}.")
+    elif done and not failed and not unread:
         parts.append("Nothing left to report." if changed else "Nothing to report.")
+    if hidden := sum(len(result.accepted) for result in results):
+        parts.append(f"The baseline hid {count(hidden, 'finding')}.")
     return " ".join(parts)
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
