@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from traceready.analysis.project import Project
 from traceready.analysis.scopes import Module
+from traceready.baseline import Entry
 from traceready.engine import check_text, fix_text
 from traceready.files import storage
 from traceready.files.discovery import File
@@ -42,8 +43,10 @@ class Result:
     """The other files that the fixes and the findings depend on as a whole."""
     answers: Mapping[Query, object] = field(default_factory=dict)
     """The queries about other files that they depend on, each with its answer."""
-    failures: Sequence[str] = ()
-    """The rules that failed on the file. The others did their work."""
+    accepted: list[Entry] = field(default_factory=list)
+    """The findings that the baseline hid."""
+    unchecked: list[str] = field(default_factory=list)
+    """Why a part of the work was passed over: a notebook's cell, or a rule that failed."""
     is_new: bool = False
     """Whether the file does not exist yet."""
 
@@ -109,8 +112,7 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
             project=project,
             problems=problems,
         )
-        failures = [_described(error, file, content) for error in problems]
-        return Result(file, _excerpts(found, content), failures=failures)
+        return _reported(file, found, content, project, problems)
     except SourceError as error:
         return Result(file, problem=_described(error, file, content))
     except RecursionError:
@@ -142,19 +144,37 @@ def _fixed(file: File, data: bytes, content: Document, project: DraftProject) ->
     outcome = fix_text(
         content.text, file.selection, path=file.path, label=file.label, project=project
     )
-    rewrite, failures = outcome.rewrite, [_described(e, file, content) for e in outcome.problems]
-    found, answers = _excerpts(rewrite.findings, content), project.answers
+    rewrite, problems = outcome.rewrite, outcome.problems
+    before, answers = _reported(file, rewrite.findings, content, project, problems), project.answers
     consulted = frozenset(project.consulted - {file.path})  # The last round saw its new text.
     if rewrite.code == content.text:
-        return Result(file, found, consulted=consulted, answers=answers, failures=failures)
+        return replace(before, consulted=consulted, answers=answers)
     new = content.encode(rewrite.code)
-    left = _excerpts(rewrite.remaining, document(new, file.path.name))
+    after = _reported(file, rewrite.remaining, document(new, file.path.name), project, ())
     fixed = [_placed(finding, content) for finding in rewrite.fixed]
-    return Result(file, left, None, fixed, data, new, found, consulted, answers, failures)
+    after = replace(after, fixed=fixed, old=data, new=new, found=before.findings)
+    return replace(after, unchecked=before.unchecked, consulted=consulted, answers=answers)
+
+
+def _reported(
+    file: File,
+    findings: list[Finding],
+    content: Document,
+    project: Project,
+    problems: Sequence[SourceError],
+) -> Result:
+    """What a file has to report, less what its baseline accepts."""
+    accepted: dict[int, Entry] = {}
+    if findings and (baseline := file.selection.baseline):
+        accepted = baseline.among(findings, project.parsed(normalised(content.text), file.path))
+    shown = _excerpts([one for at, one in enumerate(findings) if at not in accepted], content)
+    unchecked = [_described(error, file, content) for error in (*content.unread, *problems)]
+    return Result(file, shown, accepted=list(accepted.values()), unchecked=unchecked)
 
 
 def _excerpts(findings: list[Finding], content: Document) -> list[Excerpt]:
     lines = normalised(content.text).split("\n") if findings else []
+    lines = [content.margin(number) + line for number, line in enumerate(lines, start=1)]
     return [Excerpt(_placed(one, content), lines[one.line - 1 : one.end_line]) for one in findings]
 
 
@@ -162,4 +182,9 @@ def _placed(finding: Finding, content: Document) -> Finding:
     cell, line = content.place(finding.line)
     if cell is None:
         return finding
+    finding = replace(
+        finding,
+        column=finding.column + len(content.margin(finding.line)),
+        end_column=finding.end_column + len(content.margin(finding.end_line)),
+    )
     return replace(finding, cell=cell, line=line, end_line=content.place(finding.end_line)[1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
+from traceready.baseline import Accepted
 from traceready.causes import Cause
 from traceready.editing.style import Style
 from traceready.errors import TracereadyError
@@ -25,6 +26,8 @@ class Selection:
     """The project's limit for new code; None to go by the file's own lines."""
     are_targets_named: bool = True
     """False if the user has left the targets to the default."""
+    baseline: Accepted | None = None
+    """The findings of this file that are not to be fixed, and that `batch` does not report."""
     in_memory: bool = False
     """Whether the fixed code is only run, so that its looks do not matter."""
     shares_helpers: bool = False
