@@ -21,6 +21,7 @@ class Cause(Flag):
     SIZE_AS_CONSTANT = auto()  # math.log(x.shape[0]), or a cache for one size.
     SIZE_SPECIALISED = auto()  # A symbolic int becomes a plain one, where tracers are served.
     SIZE_AS_KERNEL = auto()  # F.avg_pool2d(x, x.shape[2:])
+    SIZE_AS_SPLIT = auto()  # x.split(x.shape[0] // 2)
     CONDITIONAL_PAD = auto()  # if x.shape[1] % 2: x = F.pad(x, (0, 1))
 
     TENSOR_BRANCH = auto()  # if x.sum() > 0:
@@ -34,7 +35,8 @@ class Cause(Flag):
 
     STATE = auto()  # self.hidden = self.cell(x, self.hidden)
     STATE_IN_PLACE = auto()  # self.total.add_(x)
-    PYTHON_RANDOM = auto()  # np.random.rand()
+    PYTHON_RANDOM = auto()  # random.random(), np.random.rand()
+    NUMPY_RANDOM = auto()  # np.random.rand()
     UNKNOWN_CONTAINER = auto()  # return Result(scores=x), for a dataclass
     PACKED_SEQUENCE = auto()  # pack_padded_sequence(x, lengths)
 

@@ -40,11 +40,12 @@ _SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
 _CASTS = Cause.SIZE_CAST | Cause.SIZE_SPECIALISED
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
 _EXPORTERS |= Cause.UNKNOWN_CONTAINER | Cause.PACKED_SEQUENCE
+_LOST_GUARDS = Cause.CONDITIONAL_PAD | Cause.SIZE_BRANCH | Cause.SIZE_AS_KERNEL
 _FORGOTTEN = Cause.STATE | Cause.PYTHON_RANDOM
 _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
 _GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER | Cause.DATA_ASSIGNMENT
-_GRAPH_BREAKS |= Cause.PACKED_SEQUENCE
+_GRAPH_BREAKS |= Cause.PACKED_SEQUENCE | Cause.NUMPY_RANDOM
 _GRAPH_PER_SIZE = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT
 """With `fullgraph=True`, the ninth graph is an error."""
 
@@ -88,8 +89,8 @@ TARGETS = {
             "onnx",
             "onnx:Onnx",
             suffix=".onnx",
-            loud=_EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=_CASTS | Cause.CONDITIONAL_PAD | CHANGES_BETWEEN_CALLS,
+            loud=Cause.SIZE_AS_SPLIT | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
+            silent=_CASTS | _LOST_GUARDS | CHANGES_BETWEEN_CALLS,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,
         ),

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from traceready import rewrite
 from traceready.cli import fix
-from traceready.rules import all_rules
+from traceready.editing.edits import Code, Replace, fix
+from traceready.rules import Hit, all_rules
 
 FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -150,14 +152,31 @@ def test_a_write_that_runs_out_of_room_loses_nothing(work):
     assert (path.read_text(), sorted(os.listdir())) == (work.model, [".git", "net.py"])
 
 
-def test_a_rule_that_crashes_is_named_and_leaves_its_file_alone(work, monkeypatch):
-    broken = dataclasses.replace(all_rules()["len-of-tensor"], check=lambda node, facts: 1 / 0)
+def endless(call, facts):
+    return Hit(call, "again", fix(Replace(call, Code("(call)", call=call))))
+
+
+def unparsable(call, facts):
+    return Hit(call, "broken", fix(Replace(call, Code("a b"))))
+
+
+@pytest.mark.parametrize(
+    ("check", "complaint"),
+    [
+        (lambda node, facts: 1 / 0, "crashed (ZeroDivisionError"),
+        (endless, "never finishes"),
+        (unparsable, "crashed"),
+    ],
+)
+def test_a_rule_that_fails_is_named_and_costs_no_other_fix(work, monkeypatch, check, complaint):
+    broken = dataclasses.replace(all_rules()["len-of-tensor"], check=check)
     monkeypatch.setitem(all_rules(), "len-of-tensor", broken)
     path = work.write("net.py")
-    other = work.write("other.py", work.model.replace("len(x)", "x.shape[0]"))
     run = work.run("fix")
-    assert (run.status, path.read_text(), other.read_text()) == (2, work.model, work.fixed)
-    assert "net.py:8: the rule len-of-tensor crashed (ZeroDivisionError" in run.err
+    assert (run.status, path.read_text()) == (2, work.fixed.replace("x.shape[0]", "len(x)"))
+    assert f"net.py:8: the rule len-of-tensor {complaint}" in run.err
+    with pytest.warns(UserWarning, match="the rule len-of-tensor"):
+        assert rewrite(work.model).code == path.read_text()
 
 
 def test_libcst_runs_it_as_a_codemod(work):

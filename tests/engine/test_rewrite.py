@@ -144,7 +144,7 @@ def test_two_constants_join_those_that_a_base_class_declares():
 
 def test_a_check_behind_a_flag_is_fixed_once():
     source = model("assert self.training is False or x.size() == (len(x), x.size(1))\nreturn x")
-    result = rewrite(source)
+    result = rewrite(source, targets="fx")
     assert not result.remaining
     assert torch.fx.symbolic_trace(load(result.code).Model())(X).equal(X)
 

@@ -9,7 +9,7 @@ from grading import MISSING, RANK, load, nine_sizes, reference, verdict
 
 import traceready
 from traceready.rules import all_rules
-from traceready.targets import DEFAULT_TARGETS, TARGETS
+from traceready.targets import TARGETS
 
 PAGES = pages()
 FIXED = [page for page in PAGES if page.after]
@@ -21,7 +21,7 @@ def by_rule(chosen):
 
 def rewritten(page, source):
     named = re.search(r"--target (\S+)", page.command)
-    targets = named[1] if named else DEFAULT_TARGETS
+    targets = named and named[1]
     return traceready.rewrite(source, targets=targets, unsafe_fixes=page.unsafe)
 
 

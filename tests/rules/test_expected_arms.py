@@ -33,7 +33,7 @@ X, EMPTY = torch.randn(2, 3), torch.ones(0, 3)
 
 @pytest.fixture(scope="module")
 def models():
-    return load(SOURCE).Model(), load(rewrite(SOURCE).code).Model()
+    return load(SOURCE).Model(), load(rewrite(SOURCE, targets="fx").code).Model()
 
 
 def test_only_flags_that_reach_fx_as_proxies_are_reported():

@@ -35,14 +35,16 @@ def test_a_function_with_only_the_name_of_a_helper_is_not_one():
 
 def test_the_stored_file_is_left_alone():
     result = rewrite(FIXED, targets="all", unsafe_fixes=True)
-    assert result.findings == [] and result.code == FIXED
+    assert [one.targets for one in result.findings] == [("onnx",)]  # Its `_split`.
+    assert result.code == FIXED
 
 
 def test_new_fixes_reuse_the_stored_helpers():
     more = FIXED + "\n\n" + ORIGINAL[ORIGINAL.index("class Model") :].replace("Model", "Second")
     result = rewrite(more, targets="all", unsafe_fixes=True)
-    assert len(result.fixed) >= 20 and not result.remaining
-    assert [f.name for f in functions_in(result.code)] == [f.name for f in functions_in(FIXED)]
+    assert len(result.fixed) >= 20 and {one.rule for one in result.remaining} == {"split-by-size"}
+    names = [f.name for f in functions_in(result.code)]
+    assert names == ["_assignable", "_record_assignment", *(f.name for f in functions_in(FIXED))]
 
 
 @pytest.mark.parametrize(

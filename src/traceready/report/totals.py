@@ -41,8 +41,8 @@ def summary(results: Sequence[Result], verb: str | None = None, closing: str | N
     parts = [f"Checked {count(len(done), 'file')}."]
     if failed := len(results) - len(done):
         parts.append(f"Could not {'fix' if verb else 'check'} {count(failed, 'file')}.")
-    if unread := sum(len(result.unchecked) for result in results):
-        parts.append(f"Could not read {count(unread, 'cell')}.")
+    if partly := sum(bool(result.unchecked) for result in results):
+        parts.append(f"Passed over a part of {count(partly, 'file')}.")
     if changed := [result for result in done if result.new is not None]:
         fixed = sum(len(result.fixed) for result in changed)
         parts.append(f"{verb} {count(fixed, 'finding')} in {count(len(changed), 'file')}.")

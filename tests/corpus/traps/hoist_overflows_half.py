@@ -1,5 +1,5 @@
 """As a buffer the constant would be infinite in float16."""
-# expect: tensor-constant safe
+# expect: tensor-constant unsafe
 
 import torch
 from torch import nn

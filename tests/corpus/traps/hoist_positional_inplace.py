@@ -1,5 +1,6 @@
 """`inplace` is passed by position, and changes a fresh tensor each time."""
-# expect: tensor-constant safe
+# expect: tensor-constant unsafe
+# the assumption holds here
 
 import torch
 import torch.nn.functional as F

@@ -1,5 +1,5 @@
 """The base constructor runs the method that builds the constant."""
-# expect: tensor-constant safe
+# expect: tensor-constant unsafe
 
 import torch
 from torch import nn

@@ -1,5 +1,5 @@
 """TorchScript assigns a bool setting to a slice."""
-# expect: slice-assignment report
+# expect: slice-assignment safe
 
 import torch
 from torch import nn

@@ -1,5 +1,5 @@
 """TorchScript assigns the result of `.item()` to a slice."""
-# expect: slice-assignment report
+# expect: slice-assignment safe
 
 import torch
 from torch import nn

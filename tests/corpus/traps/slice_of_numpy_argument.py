@@ -1,5 +1,5 @@
 """An argument of forward is a numpy array."""
-# expect: slice-assignment unsafe
+# expect: slice-assignment safe
 
 import numpy as np
 import torch

@@ -5,7 +5,7 @@ from traceready.rules import Cause, Facts, Hit, rule, syntax
 
 
 @rule(
-    Cause.UNKNOWN_CONTAINER,
+    Cause.UNKNOWN_CONTAINER | Cause.UNSCRIPTABLE,
     remedy="return a `NamedTuple`, or call `torch.export.register_dataclass` on the class",
 )
 def dataclass_result(statement: ast.Return, facts: Facts) -> Hit | None:

@@ -4,6 +4,7 @@ from traceready.analysis import vocabulary
 from traceready.analysis.uses import through
 from traceready.rules import Cause, Facts, Hit, rule
 
+_CAUSES = Cause.PYTHON_RANDOM | Cause.UNSCRIPTABLE
 _DRAWS = vocabulary.words(
     "rand randn randint random random_sample random_integers ranf sample choice choices shuffle "
     "permutation uniform normal standard_normal beta betavariate binomial poisson gamma gauss "
@@ -13,7 +14,7 @@ _DRAWS = vocabulary.words(
 
 
 @rule(
-    Cause.PYTHON_RANDOM | Cause.UNSCRIPTABLE,
+    _CAUSES | Cause.NUMPY_RANDOM,
     names=_DRAWS,
     remedy="draw with torch, as in `torch.rand_like(x)`, or pass the numbers in",
 )
@@ -27,4 +28,5 @@ def python_random(call: ast.Call, facts: Facts) -> Hit | None:
     uses = facts.uses.ends(call, through(ast.BinOp, ast.Compare))
     if facts.is_only_for_training(call) or all(map(facts.is_only_for_training, uses)):
         return None
-    return Hit(call, "these numbers are drawn once, and every call of a graph gets the same")
+    message = "these numbers are drawn once, and every call of a graph gets the same"
+    return Hit(call, message, None, _CAUSES if library == "random" else None)

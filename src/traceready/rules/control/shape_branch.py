@@ -50,7 +50,7 @@ def _not_empty(test: ast.expr, facts: Facts) -> Fix | None:
             if all(isinstance(b, ast.arg) for b in facts.definitions.reaching(tensor)):
                 message = f"this graph is not valid for an empty {tensor.id}"
                 edits = conditions.expecting(first, not isinstance(op, ast.Eq), message, facts)
-                return fix(*edits) if edits else None
+                return fix(*edits, cures=Cause.PROXY) if edits else None
     return None
 
 

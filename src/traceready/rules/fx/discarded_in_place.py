@@ -1,6 +1,6 @@
 import ast
 
-from traceready.analysis import vocabulary
+from traceready.analysis import tensor_methods, vocabulary
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 
@@ -23,7 +23,8 @@ def discarded_in_place(statement: ast.Expr, facts: Facts) -> Hit | None:
     if ".data" in facts.text(changed) or syntax.method_call(call, "requires_grad_"):
         return None
     new = Code("_keep(call)", call=call)
-    if type(changed) is ast.Name and value.is_tensor and _is_read_next(changed, statement, facts):
+    gives_itself = value.is_tensor or facts.called_name(call) in tensor_methods.GIVE_A_TENSOR
+    if type(changed) is ast.Name and gives_itself and _is_read_next(changed, statement, facts):
         new = Code("x = call", x=changed, call=call)
     return Hit(call, "FX removes this change as dead code", fix(Replace(statement, new)))
 

@@ -41,7 +41,10 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     new = Code("x.shape[0]", x=measured)
     change = arithmetic.symbolic(call, facts, Replace(call, new), assuming=doubt)
     message = "`len()` freezes the first size of this tensor"
-    return Hit(call, message, change, arithmetic.causes(value.traced))
+    causes = arithmetic.causes(value.traced)
+    if not causes and isinstance(facts.function.statement(call), ast.Assert):
+        causes = Cause.PROXY | Cause.SIZE_SPECIALISED  # A trace drops the whole assert.
+    return Hit(call, message, change, causes)
 
 
 def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:

@@ -9,7 +9,7 @@ _CASTS = ("builtins.int", "builtins.float")
 
 
 @rule(
-    Cause.TENSOR_TO_NUMBER | Cause.PROXY,
+    Cause.TENSOR_TO_NUMBER | Cause.PROXY | Cause.UNRECORDED,
     names={"item", "tolist", "int", "float"},
     remedy="keep the value as a 0-dim tensor",
 )
@@ -22,6 +22,8 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
     if value.traced is not Traced.INPUT or not _is_computed_with(call, facts):
         return None
     causes = None if facts.calls(call, *_CASTS) else Cause.TENSOR_TO_NUMBER
+    if syntax.method_call(call, "item") and _only_scales(call, facts):
+        causes = Cause.UNRECORDED  # Export keeps such a number symbolic.
     message = "this takes a value out of the graph, which keeps the example's"
     return Hit(call, message, _kept(call, tensor, facts), causes)
 
