@@ -80,8 +80,14 @@ TARGETS = {
             "export",
             "export:Export",
             suffix=".pt2",
-            loud=_CASTS | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD | _FORGOTTEN,
+            loud=_CASTS
+            | Cause.SIZE_MIN_MAX
+            | _EXPORTERS
+            | _NUMBERS
+            | _BRANCHES
+            | _CONTENTS
+            | _DEVICES,
+            silent=Cause.CONDITIONAL_PAD | _FORGOTTEN,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,
         ),

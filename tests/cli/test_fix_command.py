@@ -8,7 +8,7 @@ import pytest
 
 from traceready import rewrite
 from traceready.cli import fix
-from traceready.editing.edits import Code, Replace, fix
+from traceready.editing.edits import Code, Fix, Replace
 from traceready.rules import Hit, all_rules
 
 FORMS = {
@@ -153,11 +153,11 @@ def test_a_write_that_runs_out_of_room_loses_nothing(work):
 
 
 def endless(call, facts):
-    return Hit(call, "again", fix(Replace(call, Code("(call)", call=call))))
+    return Hit(call, "again", Fix([Replace(call, Code("(call)", call=call))]))
 
 
 def unparsable(call, facts):
-    return Hit(call, "broken", fix(Replace(call, Code("a b"))))
+    return Hit(call, "broken", Fix([Replace(call, Code("a b"))]))
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def summary(results: Sequence[Result], verb: str | None = None, closing: str | N
         ways = {"safe": "with a safe fix", "unsafe": "with an unsafe fix", None: "to fix by hand"}
         shares = ", ".join(f"{kinds[kind]} {way}" for kind, way in ways.items() if kinds[kind])
         parts.append(f"{count(len(left), 'finding')}{' left' if changed else ''}: {shares}.")
-    elif done and not failed and not unread:
+    elif done and not failed and not partly:
         parts.append("Nothing left to report." if changed else "Nothing to report.")
     if hidden := sum(len(result.accepted) for result in results):
         parts.append(f"The baseline hid {count(hidden, 'finding')}.")
