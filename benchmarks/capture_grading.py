@@ -115,13 +115,13 @@ class Reference:
         grade = Grade(OK)
         for arguments, want in zip(self.inputs, self.expected, strict=True):
             try:
-                got = outputs(graph, arguments)
+                is_equal = agree(outputs(graph, arguments), want, tolerance)  # Fake tensors raise.
             except Exception as error:
                 if arguments is self.inputs[0]:
                     return failure(error)
                 grade = failure(error)._replace(verdict=STATIC)
             else:
-                if not agree(got, want, tolerance):
+                if not is_equal:
                     return Grade(WRONG, f"differs on {[tuple(t.shape) for t in arguments]}")
         return grade
 

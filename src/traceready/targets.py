@@ -41,6 +41,7 @@ _CASTS = Cause.SIZE_CAST | Cause.SIZE_SPECIALISED
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
 _EXPORTERS |= Cause.UNKNOWN_CONTAINER | Cause.PACKED_SEQUENCE
 _LOST_GUARDS = Cause.CONDITIONAL_PAD | Cause.SIZE_BRANCH | Cause.SIZE_AS_KERNEL
+_NOT_LOWERED = Cause.SIZE_AS_SPLIT | Cause.NEW_PARAMETER
 _FORGOTTEN = Cause.STATE | Cause.PYTHON_RANDOM
 _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
@@ -95,7 +96,7 @@ TARGETS = {
             "onnx",
             "onnx:Onnx",
             suffix=".onnx",
-            loud=Cause.SIZE_AS_SPLIT | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
+            loud=_NOT_LOWERED | _EXPORTERS | _NUMBERS | _BRANCHES | _CONTENTS | _DEVICES,
             silent=_CASTS | _LOST_GUARDS | CHANGES_BETWEEN_CALLS,
             true_tests=_EXPORTING,
             hidden_by=_SCRIPTED,

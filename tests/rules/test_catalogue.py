@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from catalogue import FOLDER, pages
-from grading import MISSING, RANK, load, nine_sizes, reference, verdict
+from grading import MISSING, RANK, load, made_worse, nine_sizes, reference, verdict
 
 import traceready
 from traceready.rules import all_rules
@@ -97,3 +97,22 @@ def test_the_table_holds_the_real_verdicts(page):
             claimed = {k: v for k, v in stated.items() if k.split()[-1] not in MISSING}
             found = {c: verdict(many if c == "compile" else original, build, c) for c in claimed}
             assert found == claimed, row
+
+
+@by_rule(FIXED)
+def test_no_other_exporter_gets_worse(page):
+    before, after = load(page.before).Model, load(page.after).Model
+    original = reference(before, page.inputs)
+    assert made_worse(original, before, after, ["legacy-onnx", "strict-export"]) == {}
+
+
+@by_rule(PAGES)
+def test_each_target_that_suffers_is_named(page):
+    findings = traceready.rewrite(page.before, targets=TARGETS).findings
+    verdicts = page.verdicts("Before")
+    if "torch.rand" in page.before:
+        del verdicts["onnx"]  # ONNX Runtime draws other numbers, which is no fault.
+    suffering = {target for target in verdicts.keys() & TARGETS if verdicts[target] != "ok"}
+    assert suffering <= {target for finding in findings for target in finding.targets}
+    wrong = {target for target in suffering if verdicts[target] == "wrong"}
+    assert wrong <= {target for finding in findings for target in finding.silent}

@@ -4,8 +4,8 @@ import math
 
 import numpy
 import torch
-from grading import load
-from hypothesis import HealthCheck, given, settings
+from grading import load, made_worse, reference
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import traceready
@@ -49,6 +49,10 @@ STEPS = [
     "pad = w % 2\nif pad > 0:\n    x = F.pad(x, (0, pad))",
     "total = torch.zeros(1)\ntotal += x.sum()\nx = x + total",
     "x = x * torch.tensor([h, w]).sum()",
+    "x = x * 1\nx[..., :2] *= x[..., 1:3].sigmoid()",
+    "x = F.layer_norm(x, (int(x.shape[2]),))",
+    "x = F.adaptive_avg_pool1d(x, int(w))",
+    "assert h <= 64, f'too long: {{h}}'",
 ]
 steps = st.builds(str.format, st.sampled_from(STEPS), n=casts, c=st.sampled_from(LITERALS))
 
@@ -92,8 +96,12 @@ def outcome(module, shape, ratio):
     return exact, list(model.state_dict())
 
 
+def program(body):
+    return TEMPLATE + "".join(f"        {line}\n" for line in body.splitlines())
+
+
 def assert_kept(body):
-    source = TEMPLATE + "".join(f"        {line}\n" for line in body.splitlines())
+    source = program(body)
     code = traceready.rewrite(source, targets="all").code
     assert traceready.rewrite(code, targets="all").code == code
     before, after = load(source), load(code)
@@ -113,3 +121,18 @@ def test_a_size_expression_keeps_its_value_and_type(expression):
 @given(st.lists(steps, min_size=1, max_size=4))
 def test_a_module_keeps_outputs_gradients_random_stream_and_keys(lines):
     assert_kept("\n".join([*lines, "return x"]))
+
+
+@settings(seeded, max_examples=25)
+@given(st.lists(steps, min_size=1, max_size=3))
+def test_a_module_gets_no_worse_for_any_other_exporter(lines):
+    source = program("\n".join([*lines, "return x"]))
+    code = traceready.rewrite(source, targets="all").code
+    assume(code != source and "randn" not in source)
+    before, generator = load(source).Model, torch.Generator().manual_seed(0)
+    inputs = [(torch.randn(shape, generator=generator),) for shape in [(2, 6, 4), (3, 9, 8)]]
+    try:
+        original = reference(before, inputs)
+    except (ArithmeticError, AssertionError, RuntimeError, TypeError, ValueError):
+        assume(False)
+    assert made_worse(original, before, load(code).Model) == {}, code

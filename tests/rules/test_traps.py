@@ -5,16 +5,19 @@
 # the assumption holds here     For unsafe: this program keeps its behaviour all the same.
 """
 
+import copy
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import torch
-from capture_grading import reseed
-from grading import load
+from capture_grading import Reference, reseed
+from grading import load, made_worse
 
 from traceready import rewrite
+from traceready.engine import Selection, check_text
 from traceready.targets import TARGETS
 
 FIXES = {"safe": {"safe"}, "unsafe": {"unsafe"}, "report": {None}, "none": set()}
@@ -35,11 +38,16 @@ class Trap(NamedTuple):
 TRAPS = list(map(Trap.read, sorted((Path(__file__).parents[1] / "corpus" / "traps").glob("*.py"))))
 
 
-def traps(*levels, run=False):
+def has_safe_fix(trap):
+    return any(one.fix == "safe" for one in check_text(trap.source, Selection(tuple(TARGETS))))
+
+
+def traps(*levels, run=False, changed=False):
     def marks(trap):
         return [pytest.mark.torchscript] if run and "torch.jit." in trap.source else []
 
-    chosen = [pytest.param(t, id=t.name, marks=marks(t)) for t in TRAPS if t.level in levels]
+    found = [t for t in TRAPS if t.level in levels and (not changed or has_safe_fix(t))]
+    chosen = [pytest.param(t, id=t.name, marks=marks(t)) for t in found]
     return pytest.mark.parametrize("trap", chosen)
 
 
@@ -91,3 +99,34 @@ def test_an_unsafe_fix_breaks_the_trap_unless_its_assumption_holds(trap):
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError):
         is_kept = False
     assert is_kept == ("# the assumption holds here" in trap.source)
+
+
+class Called(Exception):
+    """Ends `observe` at its first call of a model, with the model and the arguments."""
+
+
+def first_call(source):
+    def stop(model, arguments):
+        raise Called(model, arguments)
+
+    module = load(source)
+    reseed()
+    with torch.nn.modules.module.register_module_forward_pre_hook(stop):
+        try:
+            module.observe()
+        except Called as call:
+            return call.args
+    return None, ()
+
+
+@traps(*FIXES, run=True, changed=True)
+def test_a_default_fix_makes_no_other_exporter_worse(trap):
+    code = rewrite(trap.source, targets=TARGETS).code
+    (before, example), original = first_call(trap.source), None
+    if example and all(map(torch.is_tensor, example)):
+        with suppress(Exception):  # Many traps cannot be copied, or run twice.
+            original = Reference.of(lambda: copy.deepcopy(before), example)
+    if original is None:
+        pytest.skip("it has no model that repeats its results on tensors")
+    after = first_call(code)[0]
+    assert made_worse(original, lambda: copy.deepcopy(before), lambda: copy.deepcopy(after)) == {}

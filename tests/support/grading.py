@@ -19,6 +19,8 @@ TARGETS = ("fx", "trace", "script", "export", "onnx")
 QUICK_TARGETS = tuple(target for target in TARGETS[:4] if target not in MISSING)
 ANY_TRACER = "export" if MISSING else "trace"
 """For tests of something else than the target. A trace is the quickest."""
+CONSUMERS = ("legacy-onnx", "strict-export", "compile")
+"""No fix may make these worse either, although the usual targets do not include them."""
 RANK = {"wrong": 0, "fails": 1, "static": 2, "ok": 3}
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="traceready-tests-")
@@ -63,6 +65,16 @@ def verdict(original, build, check):
         return _OTHER_CHECKS[check](model, original)
     except RuntimeError:
         return "fails"
+
+
+def made_worse(original, before, after, checks=CONSUMERS):
+    """The checks on which the models from `after` do worse than those from `before`."""
+    found = {}
+    for check in checks:
+        new = verdict(original, after, check)
+        if new != "ok" and RANK[new] < RANK[old := verdict(original, before, check)]:
+            found[check] = f"{old}, then {new}"
+    return found
 
 
 def _on_meta(model, original):

@@ -7,7 +7,7 @@ from traceready.rules.shared.layers import FUNCTIONALS
 
 
 @rule(
-    Cause.PROXY | Cause.UNSCRIPTABLE,
+    Cause.PROXY | Cause.UNSCRIPTABLE | Cause.STAYS_ON_CPU,
     remedy="keep the layers in an `nn.ModuleList`, and rename the keys of old checkpoints",
 )
 def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
@@ -29,7 +29,9 @@ def plain_module_list(node: ast.Attribute, facts: Facts) -> Hit | None:
     is_registered = "" in stores or wraps or any(isinstance(e, ast.Attribute) for e in listed)
     message = f"`self.{node.attr}` is a Python list of layers, which is no part of the model"
     change = _unrolled(node, facts) or _wrapped(node, facts) or _children(node, facts)
-    return Hit(node, message, change, Cause.UNSCRIPTABLE if is_registered else None)
+    has_weights = vocabulary.layer_name(value.item().cls) in vocabulary.SIZED_LAYERS
+    causes = None if has_weights else Cause.PROXY | Cause.UNSCRIPTABLE
+    return Hit(node, message, change, Cause.UNSCRIPTABLE if is_registered else causes)
 
 
 def _only_list(node: ast.Attribute, facts: Facts) -> tuple[Facts, ast.expr] | None:

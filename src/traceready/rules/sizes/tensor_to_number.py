@@ -22,7 +22,9 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
     if value.traced is not Traced.INPUT or not _is_computed_with(call, facts):
         return None
     causes = None if facts.calls(call, *_CASTS) else Cause.TENSOR_TO_NUMBER
-    if syntax.method_call(call, "item") and _only_scales(call, facts):
+    if facts.calls(facts.uses.consumer(call), "builtins.min", "builtins.max", "builtins.range"):
+        causes = None  # FX records `item`, but these need its result.
+    elif syntax.method_call(call, "item") and _only_scales(call, facts):
         causes = Cause.UNRECORDED  # Export keeps such a number symbolic.
     message = "this takes a value out of the graph, which keeps the example's"
     return Hit(call, message, _kept(call, tensor, facts), causes)

@@ -1,0 +1,133 @@
+"""A finding is true, and a default fix is one that a maintainer would have written."""
+
+import textwrap
+
+import pytest
+import torch
+from grading import load, reference, verdict
+
+from traceready import rewrite
+
+TEMPLATE = """\
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.conv = nn.Linear(8, 24), nn.Conv1d(4, 6, 1)
+        self.register_buffer("total", torch.zeros(()))
+        self.heads, self.seen, self.last = 2, [], None
+
+    def forward(self, x):
+"""
+HEADS = "b, t, c = x.shape\nq, k, v = self.qkv(x).chunk(3, -1)\n"
+
+
+def model(body):
+    return TEMPLATE + textwrap.indent(body, " " * 8) + "\n"
+
+
+def rules_in(body, **options):
+    return {finding.rule for finding in rewrite(model(body), **options).findings}
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "is_constant"),
+    [
+        (HEADS, "c", True),
+        (HEADS, "t", False),
+        (HEADS, "k.size(-1)", True),
+        (HEADS + "k = k.view(b, t, 2, c // 2).transpose(1, 2)\n", "k.size(-1)", True),
+        (HEADS + "k = k.view(b, t, self.heads, -1).transpose(1, 2)\n", "k.shape[3]", True),
+        (HEADS + "k = k.view(b, t, 2, c // 2).transpose(1, 3)\n", "k.size(-1)", False),
+        (HEADS + "k = k.reshape(b, t, 2, 4).permute(0, 2, 3, 1)\n", "k.size(-1)", False),
+        (HEADS + "k = k.reshape(b, -1)\n", "k.size(-1)", False),
+        ("y = self.conv(x.transpose(1, 2)[:, :4]).relu()\n", "y.size(1)", True),
+        ("y = self.conv(x.transpose(1, 2)[:, :4]).relu()\n", "y.size(2)", False),
+    ],
+)
+def test_a_size_is_reported_just_if_it_varies(start, size, is_constant):
+    body = f"{start}return x.sum() / math.sqrt({size})"
+    assert ("math-of-size" not in rules_in(body)) == is_constant
+    measure = load(model(f"{start}return {size}")).Model()
+    assert (measure(torch.ones(2, 3, 8)) == measure(torch.ones(3, 5, 8))) == is_constant
+
+
+@pytest.mark.parametrize(
+    ("body", "is_state"),
+    [
+        ("self.total += x.sum()\nreturn x + self.total", True),
+        ("self.total.add_(1)\nreturn x + self.total", True),
+        ("self.seen.append(x)\nreturn torch.stack(self.seen).sum(0)", True),
+        ("y = x if self.last is None else x + self.last\nself.last = y\nreturn y", True),
+        ("self.last = x * 2\nreturn self.last", False),
+        ("self.last = x\nself.last = self.last + 1\nreturn self.last", False),
+        ("self.total = self.total.to(x.device)\nreturn x + self.total", False),
+        ("self.total.zero_()\nself.total += x.sum()\nreturn x + self.total", False),
+        ("self.seen.append(x)\nreturn x", False),
+        ("if self.training:\n    self.total += 1\nreturn x + self.total", False),
+        ("if self.last is None:\n    self.last = 2\nreturn x + self.last", False),
+    ],
+)
+def test_state_is_reported_just_if_a_second_call_differs(body, is_state):
+    findings = [one for one in rewrite(model(body)).findings if one.rule == "state-in-forward"]
+    assert any("fx" in one.silent for one in findings) == is_state
+    built, x = load(model(body)).Model().eval(), torch.ones(2)
+    assert built(x).clone().equal(built(x)) != is_state
+
+
+def test_random_numbers_for_training_alone_are_not_reported():
+    draw = "chance = np.random.rand()\nif {}chance < 0.1:\n    x = x * 2\nreturn x"
+    assert "python-random" in rules_in(draw.format(""))
+    assert "python-random" not in rules_in(draw.format("self.training and "))
+
+
+@pytest.mark.parametrize(
+    ("targets", "is_reported"), [(None, True), ("all", True), ("script", True), ("fx,onnx", False)]
+)
+def test_window_annotations_are_left_out_for_targets_that_they_cannot_help(targets, is_reported):
+    source = "def forward(x, window_size=2):\n    return x.view(-1, window_size)\n"
+    found = [one.targets for one in rewrite(source, targets=targets).findings]
+    assert found == [("script",)] * is_reported
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("t, b, *_ = x.size()\nreturn x.view(t * b, -1)", "t, b = x.size()[:2]\n        return"),
+        ("a, b = x[0], x[1]\na, b = map(self.qkv, (a, b))\nreturn a + b", "self.qkv(a), self"),
+        ("if x.abs().max() > 3:\n    x = x / x.abs().max()\nreturn x", "applies = peak > 3"),
+    ],
+)
+def test_a_fix_is_spelled_plainly(body, wanted):
+    code = rewrite(model(body), targets="all", unsafe_fixes=True).code
+    assert wanted in code
+    inputs = [(torch.randn(2, 3, 8),), (9 * torch.randn(3, 2, 8),)]
+    assert verdict(reference(load(model(body)).Model, inputs), load(code).Model, "fx") == "ok"
+
+
+def test_a_list_as_the_default_gets_a_true_type():
+    source = model("return x").replace("(self):", "(self, window_size=[0, 0]):")
+    code = rewrite(source).code
+    assert "window_size: Sequence[int] = [0, 0]" in code
+    assert load(code).Model()(1) == 1
+
+
+def test_a_helper_that_only_prevents_an_error_waits_for_its_target():
+    source = model("y = x.relu()\ny[:, 0] = 1\nreturn y")
+    (left,) = rewrite(source).remaining
+    assert left.fix is None and left.remedy.endswith("`fix --target fx`")
+    fixed = load(rewrite(source, targets="fx").code).Model()
+    assert torch.fx.symbolic_trace(fixed)(torch.zeros(1, 2)).tolist() == [[1, 0]]
+
+
+def test_a_fix_for_a_target_that_still_raises_waits_for_that_target():
+    check = "assert x.dim() == 2\n"
+    assert rewrite(model(f"{check}return x")).fixed
+    blocked = model(f"{check}while x.sum() > 1:\n    x = x / 2\nreturn x")
+    assert not rewrite(blocked).fixed and rewrite(blocked, targets="fx").fixed
