@@ -92,7 +92,8 @@ def test_random_numbers_for_training_alone_are_not_reported():
 )
 def test_window_annotations_are_left_out_for_targets_that_they_cannot_help(targets, is_reported):
     source = "def forward(x, window_size=2):\n    return x.view(-1, window_size)\n"
-    found = [one.targets for one in rewrite(source, targets=targets).findings]
+    findings = rewrite(source, targets=targets, select="window-size-annotation").findings
+    found = [one.targets for one in findings]
     assert found == [("script",)] * is_reported
 
 

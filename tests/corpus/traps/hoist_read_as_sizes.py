@@ -11,8 +11,8 @@ class M(nn.Module):
         self.unused = 0
 
     def forward(self, x):
-        a, b = x.split(torch.tensor([1, 3]).tolist(), 1)
-        return torch.cat([b, a], 1)
+        steps = torch.tensor([1, 3]).tolist()
+        return sum(x * step for step in range(steps[1]))
 
 
 def observe():
