@@ -84,7 +84,7 @@ def whole_package(scratch: Path, options: argparse.Namespace) -> Iterator[Row]:
         torchfix = side_by_side({"TorchFix": Command([tool(TORCHFIX), "--jobs", "1", timm])}, 1)[
             "TorchFix"
         ].cpu
-    yield at_most("`check`, whole package", check.cpu, parse.cpu, 5, "`ast.parse`")
+    yield at_most("`check`, whole package", check.cpu, parse.cpu, 4.5, "`ast.parse`")
     yield faster("`check`, whole package", check.cpu, torchfix, 40, "TorchFix")
     peak = max(check.megabytes, two.megabytes)
     yield Row("`check`, peak memory of a process", f"{peak:.0f} MB", "under 150 MB", peak < 150)

@@ -76,17 +76,16 @@ class Facts:
         return self.text(branch).startswith("elif")
 
     def is_only_for_training(self, node: ast.AST) -> bool:
-        """Whether a test of `self.training` stands around this node, or beside it."""
+        """Whether a test of `self.training`, around this node or beside it, rules out eval mode."""
+        inner = node
         for outer in self.function.ancestors(node):
-            test = outer if isinstance(outer, ast.BoolOp) else getattr(outer, "test", None)
-            if test is None or isinstance(outer, ast.Assert):
-                continue
-            otherwise = getattr(outer, "orelse", [])
-            parts = otherwise if isinstance(otherwise, list) else [otherwise]
-            is_negated = any(syntax.contains(part, node) for part in parts)
-            if ("not self.training" in self.text(test)) == is_negated:
-                if "self.training" in self.text(test):
+            if isinstance(outer, ast.BoolOp):
+                if _needs_training(outer, isinstance(outer.op, ast.And)):
                     return True
+            elif isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
+                if _needs_training(outer.test, _is_first_arm(inner, outer)):
+                    return True
+            inner = outer
         return False
 
     def is_in_try(self, node: ast.AST) -> bool:
@@ -224,13 +223,26 @@ class Facts:
         targets, inner = set(self._targets), node
         for outer in self.function.ancestors(node):
             if isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
-                taken = inner is outer.body or (isinstance(outer, ast.If) and inner in outer.body)
-                targets &= _targets_with(outer.test, taken)
+                targets &= _targets_with(outer.test, _is_first_arm(inner, outer))
             elif isinstance(outer, ast.BoolOp):
                 for earlier in outer.values[: [*map(id, outer.values)].index(id(inner))]:
                     targets &= _targets_with(earlier, isinstance(outer.op, ast.And))
             inner = outer
         return targets
+
+
+def _is_first_arm(part: ast.AST, branch: ast.If | ast.IfExp) -> bool:
+    return part is branch.body or (isinstance(branch, ast.If) and part in branch.body)
+
+
+def _needs_training(test: ast.expr, outcome: bool) -> bool:
+    """Whether a test can have this outcome only in train mode."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return _needs_training(test.operand, not outcome)
+    if isinstance(test, ast.BoolOp):
+        all_needed = isinstance(test.op, ast.And) == outcome
+        return (any if all_needed else all)(_needs_training(one, outcome) for one in test.values)
+    return outcome and syntax.last_name(test) == "training"
 
 
 def _targets_with(test: ast.expr, outcome: bool) -> set[str]:

@@ -1,4 +1,4 @@
-"""Export reads the sizes in a constant, but not those in a buffer."""
+"""Export reads a count from a constant, but not from a buffer."""
 # expect: tensor-constant unsafe
 
 import torch
@@ -11,8 +11,8 @@ class M(nn.Module):
         self.unused = 0
 
     def forward(self, x):
-        steps = torch.tensor([1, 3]).tolist()
-        return sum(x * step for step in range(steps[1]))
+        steps = torch.tensor([3])
+        return sum(x * step for step in range(int(steps)))
 
 
 def observe():

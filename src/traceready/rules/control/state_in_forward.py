@@ -41,13 +41,33 @@ def _change(node: ast.Attribute, facts: Facts) -> str | None:
         if isinstance(statement, ast.AugAssign):
             return "+="
         value = getattr(statement, "value", None)
-        while owner := syntax.method_call(value, *_KEEP_THE_VALUES):
-            value = owner
-        is_a_move = facts.function.own_attribute(value) == node.attr
-        return None if is_a_move or isinstance(value, ast.Constant) else "="
+        return None if _is_nothing_new(value, node.attr, facts) else "="
     if isinstance(use, ast.Attribute) and use.attr in _ACCUMULATE | _OVERWRITE:
         return use.attr if facts.value(node).kind is not Kind.MODULE else None
     return None
+
+
+def _is_nothing_new(value: ast.expr | None, name: str, facts: Facts) -> bool:
+    """Whether this is a constant, a layer, or the attribute itself on another device."""
+    if isinstance(value, ast.IfExp):
+        return all(_is_nothing_new(side, name, facts) for side in (value.body, value.orelse))
+    if owner := syntax.method_call(value, *_KEEP_THE_VALUES):
+        return _is_nothing_new(owner, name, facts)
+    is_layer = value is not None and facts.value(value).kind is Kind.MODULE
+    return (
+        is_layer or isinstance(value, ast.Constant) or facts.function.own_attribute(value) == name
+    )
+
+
+def _only_skips_the_work(read: ast.Attribute, function: Function) -> bool:
+    """Whether the read is part of `if self.key == key: return self.result`."""
+    branches = (outer for outer in function.ancestors(read) if isinstance(outer, ast.If))
+    return any(
+        isinstance(leave := syntax.only_statement(branch.body), ast.Return)
+        and (leave.value is None or function.own_attribute(leave.value))
+        and syntax.end_position(read) <= syntax.end_position(leave)
+        for branch in branches
+    )
 
 
 def _is_carried_over(node: ast.Attribute, change: str, facts: Facts) -> bool:
@@ -68,6 +88,7 @@ def _is_carried_over(node: ast.Attribute, change: str, facts: Facts) -> bool:
         and syntax.position(read) <= syntax.end_position(statement)
         and not facts.uses.is_metadata(read)
         and not _change(read, facts)
+        and not _only_skips_the_work(read, function)
         and not _is_reset(node.attr, function.statement(read), function)
         for read in function.own_attributes[node.attr]
     )

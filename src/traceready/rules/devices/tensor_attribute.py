@@ -1,10 +1,11 @@
 import ast
 
 from traceready.analysis import placement, vocabulary
+from traceready.analysis.annotations import declared
 from traceready.analysis.classes import Store
 from traceready.analysis.scopes import Class, Function
 from traceready.editing.edits import Fix, Replace, fix
-from traceready.rules import Cause, Facts, Hit, Kind, Where, rule, syntax
+from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Where, rule, syntax
 from traceready.rules.shared import buffers
 
 _MAY_GIVE_ITSELF = vocabulary.words(
@@ -23,7 +24,11 @@ def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit
     """A plain tensor attribute stays on the CPU, and is captured as a constant without a name."""
     target = syntax.only_target(statement)
     name = facts.function.own_attribute(target)
-    if not name or not facts.cls or not statement.value or not _is_plain(statement.value, facts):
+    if not name or not facts.cls or not statement.value:
+        return None
+    if _is_a_layer_or_a_setting(name, statement.value, facts) or not _is_plain(
+        statement.value, facts
+    ):
         return None
     stores = facts.classes.family_stores(facts.cls, name)
     others = [store for store in stores if store.node is not target]
@@ -35,6 +40,18 @@ def tensor_attribute(statement: ast.Assign | ast.AnnAssign, facts: Facts) -> Hit
     message = f"`self.{name}` does not move with the model, and is captured without a name"
     change = None if earlier else _as_buffer(statement, facts.cls, name, others, facts)
     return Hit(statement, message, change)
+
+
+def _is_a_layer_or_a_setting(name: str, value: ast.expr, facts: Facts) -> bool:
+    """A cheap test that spares most attributes the inference of their values."""
+    assert facts.cls
+    if isinstance(value, ast.Call | ast.IfExp):
+        return f"self.{name}(" in facts.text(facts.cls.node)
+    if any(isinstance(part, ast.Call | ast.Attribute) for part in ast.walk(value)):
+        return False
+    bindings = facts.function.index.bindings
+    found = (one for read in syntax.names_in(value) for one in bindings.get(read, [None]))
+    return all(isinstance(b, ast.arg) and declared(b.annotation).kind in NUMBERS for b in found)
 
 
 def _is_plain(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
@@ -97,10 +114,12 @@ def _as_buffer(
 ) -> Fix | None:
     value, start = statement.value, buffers.base_constructor_call(facts.function)
     family = facts.classes.family(cls)
-    declared = any(name in c.methods or getattr(c.variables.get(name), "value", 0) for c in family)
+    is_declared = any(
+        name in c.methods or getattr(c.variables.get(name), "value", 0) for c in family
+    )
     if not value or not start or syntax.position(start) > syntax.position(statement):
         return None
-    if declared or name in vocabulary.MODULE_ATTRIBUTES or name.startswith("__"):
+    if is_declared or name in vocabulary.MODULE_ATTRIBUTES or name.startswith("__"):
         return None
     reads = facts.attribute_reads(name)
     asked = (syntax.last_name(f.parent(read) or read) for f, read in reads)
