@@ -11,6 +11,8 @@ class Cause(Flag):
     UNSCRIPTABLE = auto()  # Python outside the statically typed subset.
     UNRECORDED = auto()  # A value passes through Python, unseen by a recording of tensor calls.
     CONSTANT_FOLDING = auto()  # A call without a traced argument, which may run only once.
+    FROZEN_MODE = auto()  # `self.training`, which a symbolic trace reads once.
+    PROXY_TYPE = auto()  # A test of a type, which a placeholder answers differently.
     DEAD_CODE = auto()  # A change in place whose result nothing uses.
 
     SIZE_CAST = auto()  # int(x.shape[0] / 2), len(x)
@@ -54,3 +56,5 @@ AFTER_A_MOVE = Cause.STAYS_ON_CPU | Cause.COPIED_DEVICE
 """The causes whose harm shows on another device, and not in the capture itself."""
 CHANGES_BETWEEN_CALLS = Cause.STATE | Cause.STATE_IN_PLACE | Cause.PYTHON_RANDOM
 """The causes that leave a graph's first call right, so that a quick test misses them."""
+MASKED = CHANGES_BETWEEN_CALLS | Cause.CONSTANT_FOLDING | Cause.DEAD_CODE | Cause.PROXY_TYPE
+"""The silent causes that a fix must not uncover by letting a capture succeed."""

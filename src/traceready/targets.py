@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from traceready.causes import CHANGES_BETWEEN_CALLS, NO_CAUSE, Cause
+from traceready.causes import CHANGES_BETWEEN_CALLS, MASKED, NO_CAUSE, Cause
 from traceready.errors import TracereadyError
 
 
@@ -57,7 +57,7 @@ TARGETS = {
             "fx",
             "fx:Fx",
             loud=Cause.PROXY | _SIZES | _BRANCHES | _CONTENTS | _DEVICES,
-            silent=Cause.CONSTANT_FOLDING | Cause.DEAD_CODE | CHANGES_BETWEEN_CALLS,
+            silent=MASKED | Cause.FROZEN_MODE,
             true_tests=("is_fx_tracing", "_is_proxy", "_is_symbolic"),
             hidden_by=(*_SCRIPTED, "wrap"),
         ),

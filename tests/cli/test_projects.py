@@ -1,5 +1,6 @@
 """What `fix` does about the other files of a project: their hazards, and their shared helpers."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -48,10 +49,26 @@ def printed(code):
 
 @pytest.mark.parametrize("hazard", HAZARDS)
 def test_a_hazard_anywhere_in_the_project_makes_a_new_buffer_unsafe(work, hazard):
-    path = work.write("models/stem.py", LAYER)
+    path = work.write("src/acme/vision/stem.py", LAYER)
     work.write("tools/loading.py", HAZARDS[hazard])
-    assert work.run("fix", "models").status == 1
+    assert work.run("fix", "src").status == 1
     assert path.read_text() == LAYER
+
+
+def test_a_hazard_in_a_notebook_counts(work):
+    path = work.write("stem.py", LAYER)
+    cell = {"cell_type": "code", "source": ['with torch.device("meta"):\n', "    pass"]}
+    work.write("try.ipynb", json.dumps({"cells": [cell]}))
+    work.run("fix", "stem.py")
+    assert path.read_text() == LAYER
+
+
+def test_an_attribute_that_another_file_assigns_stays_an_attribute(work):
+    work.write("stem.py", LAYER)
+    work.write("factory.py", "import stem\n\nbuild = getattr(stem, 'stem'.title())\n")
+    work.write("tune.py", "from factory import build\n\nmodel = build()\nmodel.gain = 0.5\n")
+    work.run("fix")
+    assert printed("import tune; print(tune.model.gain)") == "0.5"
 
 
 def test_what_only_looks_like_a_hazard_does_not_stop_a_buffer(work):
@@ -97,6 +114,7 @@ def test_no_new_import_reaches_a_script_through_a_star(work):
 def package(work):
     for name in ("shop/__init__.py", "shop/deep/__init__.py"):
         work.write(name, "")
+    work.write("train.py", "import shop.a\n")
     return [work.write(name, SQUARE) for name in ("shop/a.py", "shop/b.py", "shop/deep/c.py")]
 
 
@@ -126,7 +144,8 @@ def test_a_helper_holds_what_the_targets_need_and_grows_with_them(work, package)
     assert "is_tracing" not in helpers.read_text() and "wrap" not in helpers.read_text()
     assert work.run("check", "--target", "export").status == 0
     assert "partial-helper" in work.run("check", "--target", "trace").out
-    work.run("fix", "--target", "trace")
+    assert "partial-helper" in work.run("check", "--target", "trace", "shop/a.py").out
+    assert work.run("fix", "--target", "trace").status == 0
     assert "is_tracing" in helpers.read_text() and "SymInt" in helpers.read_text()
 
 
@@ -156,6 +175,27 @@ def test_a_subpackage_that_is_imported_by_its_own_name_gets_its_own_module(work,
     work.run("fix")
     code = "import sys; sys.path[0] = 'shop'; import deep.c; print(deep.c._size_int(2.5))"
     assert printed(code) == "2"
+
+
+@pytest.mark.parametrize(
+    ("script", "start", "module"),
+    [
+        ("", "src", "lib.net"),
+        ("import importlib, sys\n\nsys.path.append('src/lib')\n", "src/lib", "net"),
+    ],
+)
+def test_a_stray_init_file_does_not_make_a_package(work, script, start, module):
+    for name in ("src/__init__.py", "src/lib/__init__.py"):
+        work.write(name, "")
+    work.write("src/lib/net.py", SQUARE)
+    work.write("run.py", script)
+    work.run("fix")
+    assert (
+        printed(
+            f"import sys; sys.path[0] = {start!r}; import {module}; print({module}._size_int(2.5))"
+        )
+        == "2"
+    )
 
 
 def test_no_file_imports_a_helper_that_could_not_be_written(work, package):

@@ -132,3 +132,57 @@ def test_a_fix_for_a_target_that_still_raises_waits_for_that_target():
     assert rewrite(model(f"{check}return x")).fixed
     blocked = model(f"{check}while x.sum() > 1:\n    x = x / 2\nreturn x")
     assert not rewrite(blocked).fixed and rewrite(blocked, targets="fx").fixed
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "part = y[:, :2]\npart *= 3",
+        "same = y\nsame += 1",
+        "torch.nn.functional.relu(y, inplace=True)",
+        "if isinstance(y, torch.Tensor):\n    y = y * 2",
+        "y = y[:, torch.randperm(8)]",
+        "y = y * np.random.uniform(1, 2)",
+        "self.total.data.mul_(0.5).add_(1)\ny = y + self.total",
+        "total = self.total\ntotal += 1\ny = y + total",
+        "y = y + getattr(self.conv, 'mark', 0)\nself.conv.mark = 1 + len(self.seen)",
+        "if self.last is None:\n    self.last = y.mean()\ny = y - self.last",
+        "if self.heads:\n    self.heads = False\n    y = y * 2",
+    ],
+)
+def test_a_fix_does_not_turn_an_error_under_fx_into_a_wrong_result(fault):
+    source = model(f"y = x.view(len(x), -1) * 2\n{fault}\nreturn y")
+    before, after = load(source).Model, load(rewrite(source).code).Model
+    original = reference(before, [(torch.randn(2, 8),), (torch.randn(3, 8),)])
+    assert verdict(original, before, "fx") == "fails"
+    assert verdict(original, after, "fx") in ("fails", "ok")
+
+
+@pytest.mark.parametrize(
+    ("line", "target"),
+    [
+        ("x = x * math.exp(x.mean())", "trace"),
+        ("x = x * torch.tensor([x.sum(), x.max()]).sum()", "trace"),
+        ("x = x * 2 if any(x.flatten() > 9) else x", "export"),
+        ("x = x * 2 if (x > 0).nonzero().shape[0] > 3 else x", "compile"),
+    ],
+)
+def test_contents_that_python_reads_are_reported_for_a_target_that_they_break(line, target):
+    source = model(f"x = self.qkv(x)\n{line}\nreturn x")
+    assert any(target in one.targets for one in rewrite(source, targets=target).findings)
+    build = load(source).Model
+    original = reference(build, [(torch.randn(2, 8),), (torch.randn(3, 8),)])
+    assert verdict(original, build, target) != "ok"
+
+
+def test_the_later_lines_of_an_attribute_keep_their_layout():
+    aligned = "self.k = torch.tensor([[1, 0],\n                       [2, 0]])"
+    hanging = "self.m = torch.tensor([\n    [1, 0],\n])"
+    added = textwrap.indent(f"{aligned}\n{hanging}\n", " " * 8)
+    code = rewrite(
+        model("return x + self.k + self.m").replace("\n\n    def f", f"\n{added}\n    def f")
+    ).code
+    first, second = (line for line in code.split("\n") if "[[1" in line or "[2, 0]]" in line)
+    assert first.index("[1") == second.index("[2")
+    assert "\n            [1, 0],\n        ])" in code
+    assert load(code).Model()(0).tolist() == [[2, 0], [3, 0]]

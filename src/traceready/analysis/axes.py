@@ -154,6 +154,9 @@ def _of_call(call: ast.Call, facts: Facts, depth: int) -> _Axes:
     if layer := vocabulary.layer_name(facts.value(call.func).cls):
         if layer == "Embedding":
             return _Axes(frozenset({-1}))
+        built = [(facts.of(s.function), s.value) for s in facts.stores(call.func)]
+        if layer == "Sequential" or layer.startswith("Adaptive"):
+            return _common([_of_built_layer(value, owner) for owner, value in built])
         keeps = layer.startswith(_KEEPING_LAYERS) and call.args
         return _axes(call.args[0], facts, depth) if keeps else _Axes()
     name, given = facts.uses.operation(call), list(call.args)
@@ -177,6 +180,19 @@ def _of_call(call: ast.Call, facts: Facts, depth: int) -> _Axes:
         order = list(range(rank))
         order[a], order[b] = order[b], order[a]
     return before.reordered(order)
+
+
+def _of_built_layer(built: ast.expr | None, facts: Facts) -> _Axes:
+    """The axes that a layer fixes in its result, going by the call that builds it."""
+    layer = vocabulary.layer_name(facts.dotted(built.func)) if isinstance(built, ast.Call) else ""
+    if not isinstance(built, ast.Call) or not built.args:
+        return _Axes()
+    if layer == "Sequential":
+        changing = [p for p in built.args if not facts.called_name(p).startswith(_KEEPING_LAYERS)]
+        return _of_built_layer(changing[-1], facts) if changing else _Axes()
+    if layer.startswith("Adaptive") and "Pool" in layer and "None" not in facts.text(built):
+        return _Axes(frozenset(range(-int(layer[-2]), 0)))
+    return _Axes(frozenset(axis for name, axis in _FIXED_BY if layer.startswith(name)))
 
 
 def _of_view(tensor: ast.expr, sizes: list[ast.expr], facts: Facts, depth: int) -> _Axes:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from traceready.analysis import syntax, vocabulary
 from traceready.analysis.names import Names
+from traceready.analysis.programs import may_be_a_model
 from traceready.analysis.scopes import Class, Function, Module, Scope
 
 _REGISTERS = ("register_buffer", "register_parameter", "add_module", "register_module")
 _MODULE_BASES = ("LightningModule", "PreTrainedModel", "ScriptModule", "ModelMixin")
-_NO_MODEL = re.compile("^(self|cls)$|args|opt|cfg|conf|params|settings", re.IGNORECASE)
 _NEUTRAL_BASES = ("builtins.object", "abc.ABC", "typing.Generic")
 
 
@@ -141,9 +141,7 @@ class Classes:
                     if syntax.is_name(call.func, "setattr") and len(call.args) == 3:
                         owner, given = syntax.last_name(call.args[0]), call.args[1]
                         is_open = isinstance(given, ast.Name | ast.Subscript | ast.Attribute)
-                        if syntax.string(given) == name or (
-                            is_open and not _NO_MODEL.search(owner)
-                        ):
+                        if syntax.string(given) == name or (is_open and may_be_a_model(owner)):
                             return True
         return False
 

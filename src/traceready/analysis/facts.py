@@ -85,6 +85,15 @@ class Facts:
             elif isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:
                 if _needs_training(outer.test, _is_first_arm(inner, outer)):
                     return True
+            if isinstance(inner, ast.stmt):
+                block = self.function.block(inner)
+                exits = (
+                    s
+                    for s in block[: block.index(inner)]
+                    if isinstance(s, ast.If) and syntax.exits(s.body)
+                )
+                if any(_needs_training(branch.test, False) for branch in exits):
+                    return True
             inner = outer
         return False
 

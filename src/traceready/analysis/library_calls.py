@@ -72,7 +72,7 @@ def _builtin(name: str, given: list[Value]) -> Value:
         if first.kind is Kind.SHAPE:
             traced = operators.metadata(first)
         return Value(Kind.INT, traced, natural=True)
-    if name == "bool":
+    if name == "bool" or (name in ("any", "all") and first.is_tensor):
         return operators.truth(first)
     if name == "abs":
         return first._replace(natural=first.kind in NUMBERS)

@@ -94,6 +94,8 @@ def is_plain_test(node: ast.Compare) -> bool:
 
 def comparison(node: ast.Compare, sides: list[Value]) -> Value:
     if any(isinstance(operator, ast.In | ast.NotIn) for operator in node.ops):
+        if sides[-1].is_tensor:
+            return truth(sides[-1])
         return values.derived(Kind.BOOL, *(sides if sides[0].kind in NUMBERS else sides[:1]))
     if any(side.is_tensor for side in sides):
         return values.derived(Kind.TENSOR, *sides)

@@ -1,6 +1,7 @@
 """How far up a file can import from its own package, however the file itself is loaded."""
 
 import ast
+from itertools import takewhile
 from pathlib import Path
 
 from traceready.analysis import reading
@@ -25,10 +26,21 @@ def package_level(module: Module, names: Names) -> int:
     level = max(levels, default=0)
     if not level and (path.stem in at_top or _may_stand_alone(module, path, names.project)):
         return 0
-    level = max(level, 1)
-    while _lies_in_a_package(path.parents[level - 1], at_top, names.project):
-        level += 1
+    if not level and programs.showing(path, Sign.CHANGES_IMPORTS):
+        packages = takewhile(reading.is_package, path.parents)
+        if not any(_is_used_as_a_package(one, at_top) for one in packages):
+            return 0
+    level = reach = max(level, 1)
+    while _lies_in_a_package(path.parents[reach - 1], at_top, names.project):
+        reach += 1
+        level = reach if _is_used_as_a_package(path.parents[reach - 1], at_top) else level
     return level
+
+
+def _is_used_as_a_package(folder: Path, at_top: set[str]) -> bool:
+    """Whether some file imports it by its name, or it imports its own modules."""
+    own = (module for module, _ in reading.imports_in(folder / "__init__.py"))
+    return folder.name in at_top or any(module.startswith(".") for module in own)
 
 
 def _may_stand_alone(module: Module, path: Path, project: Project) -> bool:

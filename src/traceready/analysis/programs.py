@@ -17,23 +17,37 @@ if TYPE_CHECKING:
     from traceready.analysis.project import Project
 
 
+_ASSIGNMENT = re.compile(rb"\.(\w+) ?= ?(?!=| ?torch\.| ?None| ?nn\.)")
+_OWNER = re.compile(rb"\W")
+_NO_MODEL = re.compile("^(self|cls|ctx)$|args|opt|cfg|conf|params|settings", re.IGNORECASE)
+
+
+def may_be_a_model(name: str) -> bool:
+    """Whether a variable of this name may hold somebody else's model, and not just settings."""
+    return not _NO_MODEL.search(name)
+
+
 class Sign(Enum):
     """Something that a file does: words of which it must have one, and a pattern."""
 
     PRETRAINED = (
         b"transformers diffusers PreTrainedModel ModelMixin",
         rb"class \w+\([^)]*(Model\b|ModelMixin|transformers\.|diffusers\.|\wFor[A-Z])"
-        rb"|(transformers|diffusers)\.models\b",
+        rb"|(transformers|diffusers)\.models\b|(Model|ModelMixin|\wFor[A-Z]\w+) as [A-Z_]",
     )
     META_DEVICE = (
-        b"to_empty skip_init init_empty_weights meta' meta\"",
+        b"to_empty skip_init init_empty_weights meta",
         rb"to_empty\(|skip_init|init_empty_weights"
-        rb"""|((?i:device)\w*(\s*:\s*\w+)?\s*[(=]|\.to\()\s*["']meta["']""",
+        rb"""|((?i:device)\w*(\s*:\s*\w+)?\s*[(=]|\.to\()\s*\\?["']meta\\?["']""",
     )
     LOOP_OVER_BUFFERS = (b"buffers", rb"\.(named_)?buffers\(|\._buffers\b")
     CAST_OF_A_MODEL = (b".type(", rb"(?i)(model|net|module)\w*(\([^()]*\))?\.type\([^)]")
     SET_BY_NAME = (b"setattr( vars( __dict__ patch", rb"setattr\(|vars\(|__dict__|patch[.(]")
     STAR_IMPORT = (b"import", rb"import \*")
+    CHANGES_IMPORTS = (
+        b"sys.path import_module __import__",
+        rb"sys\.path\b|import_module\(|__import__\(",
+    )
     LOADED_BY_PATH = (
         b"from_file_location run_path FileLoader",
         rb"spec_from_file_location|run_path\(|SourceFileLoader",
@@ -50,6 +64,8 @@ class Programs:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._listed: dict[tuple[Path, bool], list[Path]] = {}
+        self._roots: dict[Path, tuple[Path, bool]] = {}
+        self._assigned: dict[Path, set[str]] = {}
         self._around: dict[Path, list[Path]] = {}
         self._imported: dict[Path, set[str]] = {}
         self._showing: dict[tuple[Path, Sign], list[Path]] = {}
@@ -64,10 +80,23 @@ class Programs:
             self._showing[key, sign] = [one for one in files if sign.is_in(reading.content(one))]
         return self._showing[key, sign]
 
+    def assigned_attributes(self, path: Path | None) -> set[str]:
+        """Each `name` in a statement around `path` such as `model.name = 0.5`."""
+        if path and (key := self._key(path)) not in self._assigned:
+            self._assigned[key] = {
+                found[1].decode()
+                for data in map(reading.content, self.around(path))
+                for found in _ASSIGNMENT.finditer(data)
+                if may_be_a_model(
+                    _OWNER.split(data[max(found.start() - 40, 0) : found.start()])[-1].decode()
+                )
+            }
+        return self._assigned[key] if path else set()
+
     def around(self, path: Path) -> list[Path]:
         """The files that can run in one program with this one."""
         if (key := self._key(path)) not in self._around:
-            root, deep = self._project.root(path.parent)
+            root, deep = self._root(path.parent)
             inside = self._list(root, True) if deep else [path]
             loose = [] if deep else self._list(root, False)
             if not reading.is_project_root(root):
@@ -87,12 +116,18 @@ class Programs:
         return self._imported[path]
 
     def _key(self, path: Path) -> Path:
-        root, deep = self._project.root(path.parent)
+        root, deep = self._root(path.parent)
         return root if deep else path
+
+    def _root(self, folder: Path) -> tuple[Path, bool]:
+        if folder not in self._roots:
+            top = reading.repository_of(folder)
+            self._roots[folder] = (top, True) if top else self._project.root(folder)
+        return self._roots[folder]
 
     def _list(self, folder: Path, deep: bool) -> list[Path]:
         if (folder, deep) not in self._listed:
-            self._listed[folder, deep] = list(self._project.files(folder, deep))
+            self._listed[folder, deep] = list(self._project.files(folder, deep, (".py", ".ipynb")))
         return self._listed[folder, deep]
 
     def _joined(self, names: set[str], inside: list[Path], loose: list[Path]) -> set[Path]:

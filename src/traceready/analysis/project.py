@@ -18,7 +18,6 @@ from traceready.source import SourceError, decode, normalised
 
 T = TypeVar("T")
 
-NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", "build", "dist"})
 LIBRARIES = frozenset({"torch", "numpy", "math", "typing", "builtins", "logging", "warnings"})
 """Modules that are never read, even where their source lies nearby."""
 
@@ -175,12 +174,14 @@ class Project:
                             words[key].append((path, module))
         return self._imports[root]
 
-    def files(self, root: Path, deep: bool) -> Iterator[Path]:
+    def files(self, root: Path, deep: bool, suffixes: tuple[str, ...] = (".py",)) -> Iterator[Path]:
         """The Python files in a folder and, if `deep`, in those below it."""
         for folder, folders, files in os.walk(root):
             if "pyvenv.cfg" in files:
                 folders.clear()
                 continue
-            folders[:] = [f for f in folders if deep and f[0] != "." and f not in NOT_SOURCE]
+            folders[:] = [
+                f for f in folders if deep and f[0] != "." and f not in reading.NOT_SOURCE
+            ]
             home = Path(folder)
-            yield from (home / name for name in files if name.endswith(".py"))
+            yield from (home / name for name in files if name.endswith(suffixes))

@@ -3,9 +3,12 @@
 import os
 import re
 import stat
+from itertools import takewhile
 from pathlib import Path
 
 from traceready.source import MAX_BYTES, SourceError, decode
+
+NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "venv", "build", "dist"})
 
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:.*\\\n)*.*)")
@@ -13,7 +16,23 @@ _IMPORT = re.compile(r"\n[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*
 
 def imports_in(path: Path) -> list[tuple[str, str]]:
     """For each import statement, the module after `from` or "", and the text after `import`."""
-    return _IMPORT.findall("\n" + _to_last_import(path))
+    text = _to_last_import(path)
+    if path.suffix == ".ipynb":
+        text = re.sub(r'"|\\n', "\n", text)
+    return _IMPORT.findall("\n" + text)
+
+
+def repository_of(folder: Path) -> Path | None:
+    """The repository around a folder, or else the nearest project. Installed code has neither."""
+    above = list(
+        takewhile(
+            lambda one: one.name != "site-packages" and one != Path.home(),
+            [folder, *folder.parents][:-1],
+        )
+    )
+    return next((one for one in above if (one / ".git").exists()), None) or next(
+        filter(is_project_root, above), None
+    )
 
 
 def is_project_root(folder: Path) -> bool:

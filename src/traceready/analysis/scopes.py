@@ -6,6 +6,7 @@ A body is indexed when it is first asked about, so code that no model runs costs
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -346,6 +347,16 @@ class Module:
         calls = (s.value for s in self.tree.body if isinstance(s, ast.Expr))
         wraps = (c for c in calls if isinstance(c, ast.Call) and syntax.last_name(c.func) == "wrap")
         return {syntax.string(given) or syntax.last_name(given) for c in wraps for given in c.args}
+
+    @cached_property
+    def mentioned_definitions(self) -> dict[str, set[str]]:
+        """For each top-level class and function, the others whose names its text has."""
+        texts = {
+            one.name: self.source.of(one.node)
+            for one in self.definitions.values()
+            if "." not in one.key
+        }
+        return {name: texts.keys() & re.findall(r"\w+", text) for name, text in texts.items()}
 
     @cached_property
     def function_names(self) -> set[str]:

@@ -10,7 +10,7 @@ from traceready.cli.model import add_model_options, add_timeout_option, model_se
 from traceready.cli.showing import progress
 from traceready.errors import TracereadyError
 from traceready.report.diffs import print_diff
-from traceready.report.terminal import Printer, with_progress
+from traceready.report.terminal import Printer, printable, with_progress
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,12 @@ def _finish(
         # An editor replaces its buffer with this, so code that cannot be fixed comes back too.
         out.raw(results[0].new or tasks[0].data or b"")
         return _report(results, problems, options, Printer(sys.stderr), "Fixed")
-    return _report(save(results), problems, options, out, "Fixed")
+    results = save(results)
+    for label in (one.file.label for one in results if one.is_new):
+        print(
+            f"traceready: wrote {printable(label)}, which has to be committed too", file=sys.stderr
+        )
+    return _report(results, problems, options, out, "Fixed")
 
 
 def _report(

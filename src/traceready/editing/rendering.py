@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Sequence
 from functools import cache
+from typing import Any, cast
 
 import libcst as cst
 
@@ -74,7 +75,9 @@ class Renderer:
         if isinstance(hole, Quoted):
             return self.quoted(hole.value)
         if isinstance(hole, ast.AST):
-            return parse_expression(self.source.of(hole))
+            return cast(
+                cst.BaseExpression, parse_expression(self.source.of(hole)).visit(_AsIndented())
+            )
         return parse_expression(hole if isinstance(hole, str) else repr(hole))
 
     def quoted(self, value: str) -> cst.SimpleString:
@@ -129,6 +132,14 @@ def _with_ending(given: list[cst.Arg], before: Sequence[cst.Arg]) -> list[cst.Ar
     ]
     ending = {"comma": last.comma, "whitespace_after_arg": last.whitespace_after_arg}
     return [*inner, given[-1].with_changes(**ending)]
+
+
+class _AsIndented(cst.CSTTransformer):
+    """Keeps the later lines of an expression where they are, wherever its statement is put."""
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        is_line_start = isinstance(updated_node, cst.ParenthesizedWhitespace | cst.EmptyLine)
+        return updated_node.with_changes(indent=False) if is_line_start else updated_node
 
 
 class _Filler(cst.CSTTransformer):

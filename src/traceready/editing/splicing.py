@@ -2,6 +2,7 @@
 
 import ast
 import io
+import re
 import tokenize
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
@@ -134,7 +135,7 @@ class Editor:
             yield Splice(at, at, "".join(f"{indent}{comment}\n" for comment in lost))
         if text[:1].isalnum() and self.source.text[start - 1].isalnum():  # As in `return(a)`.
             text = f" {text}"
-        yield Splice(start, end, text)
+        yield Splice(start, end, _realigned(text, old, start - self.source.starts[node.lineno - 1]))
 
     def _statements(
         self, old: ast.stmt, new: Sequence[Code | ast.stmt], function: Function
@@ -143,8 +144,14 @@ class Editor:
         texts = [self.renderer.statements(part, indent) for part in new]
         if not texts:
             lines = self.source.own_lines(old)
-            if lines and len(self._scope(old, function).block(old)) > 1:
-                yield Splice(*lines, "")
+            start, end = self.source.span(old)
+            comment = re.compile(r" *(?=#)").match(self.source.text, end)
+            if (lines or (comment and not breaks)) and self._scope(old, function).block(old)[1:]:
+                yield (
+                    Splice(*lines, "")
+                    if lines
+                    else Splice(start, end + len(comment[0] if comment else ""), "")
+                )
                 return
         text = f"\n{indent}".join(texts) or "pass"
         if "\n" in text:
@@ -223,6 +230,23 @@ class Editor:
             spaced = self.source.text[end + 1] in " \n"
             return Splice(end, end + 1, f"{text} =" + ("" if spaced else " "))
         return Splice(start, end, self.source.text[start:end] + text)
+
+
+def _realigned(new: str, old: str, column: int) -> str:
+    """Move lines that were aligned under a bracket of the first line as far as that has moved."""
+    (first, *later), (head, *rest) = old.split("\n"), new.split("\n")
+    if not later or len(later) != len(rest) or '"""' in old or "'''" in old or "\\\n" in old:
+        return new
+    bracket = len(later[0]) - len(later[0].lstrip(" ")) - column - 1
+    if (
+        not 0 <= bracket < len(first) - 1
+        or first[bracket] not in "([{"
+        or first[bracket:] not in head
+    ):
+        return new
+    shift = head.rindex(first[bracket:]) - bracket
+    moved = (" " * shift + line if shift > 0 else line.removeprefix(" " * -shift) for line in rest)
+    return "\n".join([head, *moved])
 
 
 def _comments(text: str) -> list[str]:

@@ -83,7 +83,7 @@ class Checker:
             table = self._tables[where] = defaultdict(dict)
             for rule in self._rules:
                 for kind in rule.on if rule.where & where else ():
-                    for name in rule.names or [""]:
+                    for name in (kind is not ast.FunctionDef and rule.names) or [""]:
                         table[kind].setdefault(name, []).append(rule)
         return self._tables[where]
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from traceready.analysis import syntax
 from traceready.analysis.scopes import Function
-from traceready.causes import AFTER_A_MOVE, CHANGES_BETWEEN_CALLS, Cause
+from traceready.causes import AFTER_A_MOVE, MASKED, Cause
 from traceready.editing.edits import Fix
 from traceready.engine.selection import Selection
 from traceready.findings import Finding
@@ -40,11 +39,12 @@ class Proposal(NamedTuple):
 
 def weighed(proposals: list[Proposal], selection: Selection) -> list[Proposal]:
     """The proposals, without the fixes that were not asked for and with those made unsafe."""
+    masked = [one for one in proposals if one.causes & MASKED and not one.is_safe]
     if not selection.are_targets_named and not selection.unsafe_fixes:
         proposals = [_on_request(one) if _is_bulky(one) else one for one in proposals]
         blockers = [one for one in proposals if not one.is_safe and one.blocked]
         proposals = [_on_request(one) if _is_futile(one, blockers) else one for one in proposals]
-    for hidden in [one for one in proposals if one.causes & CHANGES_BETWEEN_CALLS]:
+    for hidden in masked:
         proposals = list(_without_unmasking(proposals, hidden))
     return proposals
 
@@ -69,8 +69,11 @@ def _on_request(proposal: Proposal) -> Proposal:
 
 def _without_unmasking(proposals: list[Proposal], hidden: Proposal) -> Iterator[Proposal]:
     """Make a fix unsafe if it lets a capture succeed that `hidden` makes silently wrong."""
-    model, silent = _same_model(hidden.function), hidden.finding.silent
-    doubt = f"the graph need not follow what `{hidden.function.key}` changes from call to call"
+    model = _same_model(hidden.function)
+    silent = [t for t in hidden.finding.silent if hidden.causes & MASKED & TARGETS[t].silent]
+    doubt = (
+        f"the graph may have the fault that {hidden.finding.rule} finds in `{hidden.function.key}`"
+    )
     for one in proposals:
         unmasks = not one.blocked.isdisjoint(set(one.helped).intersection(silent))
         if one.fix and one.is_safe and unmasks and _top_name(one.function) in model:
@@ -85,11 +88,7 @@ def _top_name(function: Function) -> str:
 
 def _same_model(function: Function) -> set[str]:
     """The file's classes and functions that lead to this one, and all that those lead to."""
-    module = function.module
-    definitions = [one for one in module.definitions.values() if "." not in one.key]
-    names = {one.name for one in definitions}
-    uses = {one.name: syntax.names_in(one.node) & names for one in definitions}
-    found = {_top_name(function)}
+    uses, found = function.module.mentioned_definitions, {_top_name(function)}
     while new := {name for name, used in uses.items() if used & found} - found:
         found |= new
     while new := set().union(*(uses[name] for name in found)) - found:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from traceready.analysis.project import NOT_SOURCE
+from traceready.analysis.reading import NOT_SOURCE
 from traceready.engine import Selection
 from traceready.errors import TracereadyError
 from traceready.files.ignoring import Ignores, ignores_in, is_repository

@@ -35,7 +35,7 @@ def helper_source(name: str, causes: Cause) -> str:
     return _EMPTY_BLOCK.sub("", _PART.sub(kept, HELPERS[name]))
 
 
-def missing_parts(helper: ast.FunctionDef) -> Cause:
+def missing_parts(helper: ast.FunctionDef | ast.AsyncFunctionDef) -> Cause:
     """The causes whose parts were left out of this copy of a helper."""
     code, missing = ast.unparse(helper), NO_CAUSE
     for part in _PART.finditer(HELPERS[helper_name(helper.name)]):

@@ -133,6 +133,8 @@ def _avg_pool2d(tensor: torch.Tensor, kernel: List[int]) -> torch.Tensor:
 def _avg_pool_square(tensor: torch.Tensor, side: int) -> torch.Tensor:
     """`avg_pool2d`. Export takes the mean of a whole map, as `side` cannot be symbolic."""
     if not torch.jit.is_scripting():
+        if torch.jit.is_tracing() and not torch.onnx.is_in_onnx_export():
+            return F.avg_pool2d(tensor, [side, side])  # A trace freezes a lone size.
         if isinstance(side, torch.SymInt) and [side, side] == list(tensor.shape[-2:]):
             return tensor.mean((-2, -1), keepdim=True)
     return F.avg_pool2d(tensor, side)

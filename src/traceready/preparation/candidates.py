@@ -65,7 +65,7 @@ class Candidate(NamedTuple):
 class _LoadedFiles(Project):
     """Only a file that this process has imported can call the model's code, or inherit from it."""
 
-    def files(self, root: Path, deep: bool) -> Iterator[Path]:
+    def files(self, root: Path, deep: bool, suffixes: tuple[str, ...] = ()) -> Iterator[Path]:
         near = (home for home in loaded_modules() if root.name in home)
         for path in sorted(Path(home).resolve() for home in near):
             if path.suffix == ".py" and (

@@ -20,13 +20,23 @@ _DRAWS = vocabulary.words(
 )
 def python_random(call: ast.Call, facts: Facts) -> Hit | None:
     """A graph keeps the numbers that numpy or `random` drew while it was captured."""
-    library = facts.dotted(call.func).rpartition(".")[0]
+    library = _library(call, facts)
     if library not in ("numpy.random", "random"):
         return None
     if facts.called_name(call) == "default_rng" and (call.args or call.keywords):
         return None  # With a seed, it gives the same numbers on every call.
+    if facts.mentions("random.seed("):
+        return None
     uses = facts.uses.ends(call, through(ast.BinOp, ast.Compare))
     if facts.is_only_for_training(call) or all(map(facts.is_only_for_training, uses)):
         return None
     message = "these numbers are drawn once, and every call of a graph gets the same"
     return Hit(call, message, None, _CAUSES if library == "random" else None)
+
+
+def _library(call: ast.Call, facts: Facts) -> str:
+    """The module of the function, or of the generator on `self` whose method it is."""
+    for store in facts.stores(getattr(call.func, "value", call)):
+        if isinstance(store.value, ast.Call) and store.in_constructor:
+            return facts.of(store.function).dotted(store.value.func).rpartition(".")[0]
+    return facts.dotted(call.func).rpartition(".")[0]

@@ -5,9 +5,12 @@ from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared import arithmetic, conditions
 from traceready.rules.shared.branches import cached_name, padding_in, usual_outcome
 
+_SELECTIONS = ("nonzero", "argwhere", "unique", "masked_select")
+_CAUSES = Cause.SIZE_BRANCH | Cause.PROXY
+
 
 @rule(
-    Cause.SIZE_BRANCH | Cause.PROXY,
+    _CAUSES | Cause.TENSOR_BRANCH,
     remedy="write one path for all sizes, or let `traceready.prepare` keep one behind a guard",
 )
 def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:
@@ -34,7 +37,9 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
         return None  # A flag that is passed in.
     levels = (arithmetic.follows_size(size, facts) or facts.value(size).traced for size in sizes)
     traced = max(levels, default=None)
-    causes = arithmetic.causes(traced) if traced else Cause.PROXY
+    causes = (arithmetic.causes(traced) or _CAUSES) if traced else Cause.PROXY
+    if any(_counts_a_selection(size, facts) for size in sizes):
+        causes |= Cause.TENSOR_BRANCH
     change = None if isinstance(branch, ast.While) else _not_empty(test, facts)
     return Hit(test, "a graph keeps only the arm that the example took", change, causes)
 
@@ -52,6 +57,18 @@ def _not_empty(test: ast.expr, facts: Facts) -> Fix | None:
                 edits = conditions.expecting(first, not isinstance(op, ast.Eq), message, facts)
                 return fix(*edits, cures=Cause.PROXY) if edits else None
     return None
+
+
+def _counts_a_selection(size: ast.expr, facts: Facts) -> bool:
+    """Whether this measures the result of `nonzero` or of a mask, which contents decide."""
+    names = (part for part in ast.walk(facts.expanded(size)) if isinstance(part, ast.Name))
+    for part in syntax.walk(size, *filter(None, map(facts.definitions.assigned, names))):
+        index = facts.expanded(part.slice) if isinstance(part, ast.Subscript) else None
+        if isinstance(index, ast.Compare) and facts.value(index).is_tensor:
+            return True
+        if isinstance(part, ast.Call) and facts.uses.operation(part) in _SELECTIONS:
+            return True
+    return False
 
 
 def _is_size(node: ast.expr, facts: Facts) -> bool:

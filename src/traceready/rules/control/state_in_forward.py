@@ -1,126 +1,185 @@
 import ast
+from collections.abc import Iterator
 
 from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Function
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
-from traceready.rules.shared.branches import cached_name
 
 _ACCUMULATE = vocabulary.words(
-    "add_ sub_ mul_ div_ lerp_ addcmul_ index_add_ scatter_add_ append appendleft extend"
+    "add_ sub_ mul_ div_ lerp_ addcmul_ index_add_ scatter_add_ append appendleft extend update"
 )
 _OVERWRITE = vocabulary.words("copy_ index_copy_ scatter_ fill_")
 _KEEP_THE_VALUES = vocabulary.words("to cuda cpu type type_as float half double detach contiguous")
+
+_Change = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Call
 
 
 @rule(
     Cause.STATE | Cause.STATE_IN_PLACE,
     remedy="take the state as an argument of `forward`, and return the new one",
 )
-def state_in_forward(node: ast.Attribute, facts: Facts) -> Hit | None:
+def state_in_forward(change: _Change, facts: Facts) -> Hit | None:
     """A graph starts every call from the state that the module had when it was captured."""
-    function = facts.function
-    if not function.own_attribute(node) or not (change := _change(node, facts)):
-        return None
-    statement = function.statement(node)
-    if not _is_carried_over(node, change, facts) or _is_a_cache(node, facts):
-        return None
-    if facts.is_only_for_training(node):
-        return None
-    kind = facts.value(node).kind
-    is_in_place = isinstance(node.ctx, ast.Load) or isinstance(statement, ast.AugAssign)
-    causes = Cause.STATE_IN_PLACE if is_in_place and kind is Kind.TENSOR else Cause.STATE
-    return Hit(node, f"a graph does not carry `self.{node.attr}` from call to call", None, causes)
-
-
-def _change(node: ast.Attribute, facts: Facts) -> str | None:
-    """The name of the method that changes the attribute here, or "=" or "+="."""
-    use = facts.parent(node)
-    target = use if isinstance(use, ast.Subscript) and node is use.value else node
-    if isinstance(target.ctx, ast.Store):
-        statement = facts.function.statement(node)
-        if isinstance(statement, ast.AugAssign):
-            return "+="
-        value = getattr(statement, "value", None)
-        return None if _is_nothing_new(value, node.attr, facts) else "="
-    if isinstance(use, ast.Attribute) and use.attr in _ACCUMULATE | _OVERWRITE:
-        return use.attr if facts.value(node).kind is not Kind.MODULE else None
+    for place in _changed_places(change, facts):
+        if facts.is_only_for_training(change) or not _is_carried_over(place, change, facts):
+            continue
+        is_in_place = isinstance(change, ast.Call | ast.AugAssign) and facts.value(place).is_tensor
+        message = f"a graph does not carry `{facts.text(place)}` from call to call"
+        return Hit(place, message, None, Cause.STATE_IN_PLACE if is_in_place else Cause.STATE)
     return None
 
 
-def _is_nothing_new(value: ast.expr | None, name: str, facts: Facts) -> bool:
-    """Whether this is a constant, a layer, or the attribute itself on another device."""
-    if isinstance(value, ast.IfExp):
-        return all(_is_nothing_new(side, name, facts) for side in (value.body, value.orelse))
-    if owner := syntax.method_call(value, *_KEEP_THE_VALUES):
-        return _is_nothing_new(owner, name, facts)
-    is_layer = value is not None and facts.value(value).kind is Kind.MODULE
-    return (
-        is_layer or isinstance(value, ast.Constant) or facts.function.own_attribute(value) == name
-    )
+def _changed_places(change: _Change, facts: Facts) -> Iterator[ast.expr]:
+    """The attributes of `self`, or of its parts, and the globals that get new values here."""
+    function, targets = facts.function, list[ast.expr]()
+    if isinstance(change, ast.Call):
+        owner = syntax.method_call(change, *_ACCUMULATE, *_OVERWRITE)
+        targets = [owner] if owner and not facts.dotted(change.func) else []
+    elif change.value:
+        targets = change.targets if isinstance(change, ast.Assign) else [change.target]
+    for target in (one for whole in targets for one in getattr(whole, "elts", [whole])):
+        while isinstance(target, ast.Subscript) or (
+            isinstance(target, ast.Attribute)
+            and target.attr == "data"
+            and not function.own_attribute(target)
+        ):
+            target = target.value
+        if isinstance(change, ast.Call | ast.AugAssign) and facts.value(target).is_tensor:
+            target = facts.definitions.assigned(target) or target  # As `total = self.total`.
+        root = target
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        is_global = isinstance(target, ast.Name) and target.id in function.module.rebound
+        if is_global or (root is not target and syntax.is_name(root, function.self_name)):
+            yield target
 
 
-def _only_skips_the_work(read: ast.Attribute, function: Function) -> bool:
-    """Whether the read is part of `if self.key == key: return self.result`."""
-    branches = (outer for outer in function.ancestors(read) if isinstance(outer, ast.If))
-    return any(
-        isinstance(leave := syntax.only_statement(branch.body), ast.Return)
-        and (leave.value is None or function.own_attribute(leave.value))
-        and syntax.end_position(read) <= syntax.end_position(leave)
-        for branch in branches
-    )
+def _reads(place: ast.expr, function: Function) -> list[ast.expr]:
+    """Where a function reads the same place, also through `getattr`."""
+    name = syntax.last_name(place)
+    if isinstance(place, ast.Name):
+        return [*function.index.reads.get(name, ())]
+    named = (one for one in function.index.of(ast.Attribute) if one.attr == name)
+    calls = (one for one in function.index.of(ast.Call) if syntax.is_name(one.func, "getattr"))
+    return [
+        *(one for one in named if isinstance(one.ctx, ast.Load) and syntax.same(one, place)),
+        *(one for one in calls if name in map(syntax.string, one.args)),
+    ]
 
 
-def _is_carried_over(node: ast.Attribute, change: str, facts: Facts) -> bool:
+def _is_carried_over(place: ast.expr, change: _Change, facts: Facts) -> bool:
     """Whether a call can use what the call before it has left."""
     function = facts.function
-    statement = function.statement(node)
-    if _is_reset(node.attr, statement, function):
+    statement = function.statement(change)
+    if _is_reset(place, statement, function):
         return False
-    if change == "+=" or change in _ACCUMULATE:  # It matters if anything else reads the total.
-        return any(
-            owner.analysis.runs_in_forward(owner.function)
-            and owner.function.statement(read) is not statement
-            for owner, read in facts.attribute_reads(node.attr)
-        )
+    if isinstance(change, ast.AugAssign) or syntax.method_call(change, *_ACCUMULATE):
+        return _is_total_used(place, statement, facts)
+    if not isinstance(change, ast.Call):
+        if isinstance(getattr(change.value, "value", None), bool):  # As `self.is_first = False`.
+            tests = (one.test for one in function.ancestors(change) if isinstance(one, ast.If))
+            return any(syntax.contains(t, read) for t in tests for read in _reads(place, function))
+        if _is_nothing_new(change.value, place, facts):
+            return False
+    sites = facts.analysis.inference.callers.sites(function) if function.name != "forward" else []
+    callers = [(s, call) for s, call in sites if isinstance(s, Function) and s.cls is function.cls]
     return any(
-        read is not node
-        and isinstance(read.ctx, ast.Load)
-        and syntax.position(read) <= syntax.end_position(statement)
-        and not facts.uses.is_metadata(read)
-        and not _change(read, facts)
-        and not _only_skips_the_work(read, function)
-        and not _is_reset(node.attr, function.statement(read), function)
-        for read in function.own_attributes[node.attr]
+        syntax.position(read) <= syntax.end_position(scope.statement(at))
+        and not syntax.contains(place, read)
+        and not _is_reset(place, scope.statement(read), scope)
+        and not _only_fills_a_cache(read, facts.of(scope))
+        for scope, at in [(function, change), *callers]
+        for read in _reads(place, scope)
+    ) and not _is_first_filling(place, change, facts)
+
+
+def _is_total_used(place: ast.expr, statement: ast.stmt, facts: Facts) -> bool:
+    if isinstance(statement, ast.Assign | ast.Return):
+        return True  # As `keys = self.cache.update(keys)`.
+    methods = facts.cls.methods.values() if facts.cls else [facts.function]
+    return any(
+        not syntax.contains(statement, read) and not facts.of(method).uses.is_metadata(read)
+        for method in methods
+        if facts.analysis.runs_in_forward(method)
+        for read in _reads(place, method)
+        if not _is_receiver_of_a_change(read, method)
     )
 
 
-def _is_reset(name: str, before: ast.stmt, function: Function) -> bool:
-    """Whether the attribute gets a value that owes nothing to its old one, ahead of a statement."""
-    around = [
-        outer for outer in (before, *function.ancestors(before)) if outer is not function.node
-    ]
-    for outer in filter(lambda one: isinstance(one, ast.stmt), around):
+def _is_receiver_of_a_change(read: ast.expr, function: Function) -> bool:
+    statement = function.statement(read)
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return isinstance(call, ast.Call) and syntax.position(call) == syntax.position(read)
+
+
+def _is_nothing_new(value: ast.expr | None, place: ast.expr, facts: Facts) -> bool:
+    """Whether this is a constant, a layer, or the old value on another device."""
+    if isinstance(value, ast.IfExp):
+        return all(_is_nothing_new(side, place, facts) for side in (value.body, value.orelse))
+    if owner := syntax.method_call(value, *_KEEP_THE_VALUES):
+        return _is_nothing_new(owner, place, facts)
+    if value is None or isinstance(value, ast.Constant):
+        return True
+    return syntax.same(value, place) or facts.value(value).kind is Kind.MODULE
+
+
+def _is_reset(place: ast.expr, before: ast.stmt, function: Function) -> bool:
+    """Whether the place gets a value that owes nothing to its old one, ahead of a statement."""
+    reads = _reads(place, function)
+    for outer in (before, *function.ancestors(before)):
+        if not isinstance(outer, ast.stmt) or outer is function.node:
+            continue
         block = function.block(outer)
-        for earlier in block[: [*map(id, block)].index(id(outer))]:
-            own = [part for part in ast.walk(earlier) if function.own_attribute(part) == name]
-            is_plain = isinstance(earlier, ast.Assign | ast.AnnAssign) and own
-            if is_plain and all(isinstance(getattr(part, "ctx", None), ast.Store) for part in own):
-                return True
+        for earlier in block[: block.index(outer)]:
             call = earlier.value if isinstance(earlier, ast.Expr) else None
-            if function.own_attribute(syntax.method_call(call, "zero_", "clear")) == name:
+            cleared = syntax.method_call(call, "zero_", "clear")
+            if cleared and syntax.same(cleared, place):
+                return True
+            targets = syntax.walk(*earlier.targets) if isinstance(earlier, ast.Assign) else ()
+            is_set = any(syntax.last_name(t) == syntax.last_name(place) for t in targets)
+            if is_set and not any(syntax.contains(earlier, read) for read in reads):
                 return True
     return False
 
 
-def _is_a_cache(node: ast.Attribute, facts: Facts) -> bool:
-    """Whether a test of the attribute decides to fill it, with a value that needs no old one."""
+def _only_fills_a_cache(read: ast.expr, facts: Facts) -> bool:
+    """Whether the read only decides if work is needed, or returns the result of earlier work."""
     function = facts.function
-    value = getattr(function.statement(node), "value", node)
-    if any(function.own_attribute(part) == node.attr for part in ast.walk(value)):
+    statement = function.statement(read)
+    if facts.uses.is_metadata(read) or _is_receiver_of_a_change(read, function):
+        return True
+    if isinstance(statement, ast.Return):
+        return bool(
+            function.own_attribute(getattr(statement.value, "value", None))
+            or statement.value is read
+        )
+    if isinstance(statement, ast.If):
+        return True
+    target = syntax.only_target(statement)
+    if isinstance(target, ast.Subscript) and syntax.contains(target, read):
+        return True
+    return (
+        isinstance(target, ast.Name)
+        and all(  # As `found = self.cache.get(key)`.
+            isinstance(function.statement(use), ast.If | ast.Return)
+            and not isinstance(function.parent(use), ast.BinOp | ast.Call)
+            for use in facts.definitions.readers(target)
+        )
+        and bool(syntax.method_call(getattr(statement, "value", None), "get"))
+    )
+
+
+def _is_first_filling(place: ast.expr, change: _Change, facts: Facts) -> bool:
+    """Whether a test of the place decides to fill it, and its arm needs no old value."""
+    function, reads = facts.function, _reads(place, facts.function)
+    statement = function.statement(change)
+    branch = function.parent(statement)
+    if not isinstance(branch, ast.If) or not any(syntax.contains(branch.test, r) for r in reads):
         return False
-    return any(
-        cached_name(branch, facts)
-        or any(function.own_attribute(part) == node.attr for part in ast.walk(branch.test))
-        for branch in function.ancestors(node)
-        if isinstance(branch, ast.If)
+    block = function.block(statement)
+    arm = block[: block.index(statement) + 1]
+    return not any(
+        syntax.contains(part, read) and not syntax.contains(place, read)
+        for part in arm
+        for read in reads
     )

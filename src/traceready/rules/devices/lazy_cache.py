@@ -1,12 +1,15 @@
 import ast
 
+from traceready.analysis import tensor_methods
 from traceready.editing.edits import Code, Edit, Fix, Replace, fix
-from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.branches import cached_name, stored_in
+
+_CAUSES = Cause.SIZE_BRANCH | Cause.SIZE_AS_CONSTANT | Cause.UNSCRIPTABLE
 
 
 @rule(
-    Cause.SIZE_BRANCH | Cause.SIZE_AS_CONSTANT | Cause.UNSCRIPTABLE,
+    _CAUSES | Cause.STATE,
     remedy="compute it on every call, or build the largest once and slice it",
 )
 def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
@@ -15,7 +18,23 @@ def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
     if not name:
         return None
     message = f"a graph keeps the `self.{name}` that was cached for the example"
-    return Hit(branch.test, message, _uncached(branch, facts))
+    if _keeps_an_input(branch, facts):  # Then it is no cache: leaving it out changes the results.
+        return Hit(branch.test, message)
+    return Hit(branch.test, message, _uncached(branch, facts), _CAUSES)
+
+
+def _keeps_an_input(branch: ast.If, facts: Facts) -> bool:
+    """Whether the branch computes with the contents of an input, and not only with its sizes."""
+    return any(
+        facts.value(name).is_tensor
+        and facts.value(name).traced is Traced.INPUT
+        and not any(syntax.contains(branch, b) for b in facts.definitions.reaching(name))
+        and facts.called_name(use := facts.parent(name) or name) in tensor_methods.GIVE_A_TENSOR
+        and isinstance(use, ast.Attribute)
+        and not use.attr.startswith("new")
+        for name in syntax.walk(*branch.body)
+        if isinstance(name, ast.Name)
+    )
 
 
 def _uncached(branch: ast.If, facts: Facts) -> Fix | None:

@@ -178,6 +178,9 @@ def _assignment_doubt(
     stored = any(not isinstance(node.ctx, ast.Load) for _, node in outside)
     stored = stored or facts.classes.sets_any_attribute(cls)
     stored = stored or facts.classes.is_set_by_name(cls, name)
+    stored = stored or name in facts.analysis.names.project.programs.assigned_attributes(
+        cls.module.path
+    )
     if stored or not all(_is_harmless(store, statement, facts) for store in others):
         return "whatever is assigned to it later is a tensor that may follow the model"
     if any(syntax.last_name(scope.parent(node) or node) == "numpy" for scope, node in outside):

@@ -3,6 +3,7 @@ import ast
 from traceready.editing.edits import Code, Edit, Fix, Hole, Replace, call_of, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared.branches import next_return, padding_in
+from traceready.rules.shared.python_uses import later_need_of_a_shape
 
 
 @rule(
@@ -46,10 +47,16 @@ def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
         return None
     if any(found and found[1] and not facts.value(found[0]).natural for found in tested):
         doubt = "the amount is never negative"
-    elif isinstance(last, ast.Return) or any(map(facts.may_change, ends)):
+    elif (
+        isinstance(last, ast.Return)
+        or any(map(facts.may_change, ends))
+        or _is_changed_later(branch, facts)
+    ):
         doubt = "changing a copy of the tensor is as good as changing the tensor"
     elif (mode and syntax.string(mode) != "constant") or any(map(facts.may_be_unset, parts)):
         doubt = "this pad also runs on the inputs that did not need it"
+    elif use := later_need_of_a_shape(branch, facts):
+        doubt = f"{use} accepts a traced size"
     statement: Code | ast.stmt = last
     if new != amounts.elts:
         options = {k: v for k, v in syntax.keywords(call).items() if k != "pad"}
@@ -61,6 +68,19 @@ def _always(branch: ast.If, call: ast.Call, facts: Facts) -> Fix | None:
     if isinstance(last, ast.Return) and (after := next_return(branch, facts)):
         edits.append(Replace(after, []))
     return fix(*edits, assuming=doubt)
+
+
+def _is_changed_later(branch: ast.If, facts: Facts) -> bool:
+    """Whether an older tensor, which may be the one that was not padded, changes in place."""
+    return any(
+        syntax.position(name) > syntax.end_position(branch)
+        and facts.value(name).may_be_tensor
+        and any(
+            syntax.position(b) < syntax.position(branch) for b in facts.definitions.reaching(name)
+        )
+        for name in facts.function.index.of(ast.Name)
+        if facts.uses.is_written(name)
+    )
 
 
 def _stays_inside(step: ast.stmt, branch: ast.If, facts: Facts) -> bool:

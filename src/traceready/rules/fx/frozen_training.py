@@ -8,7 +8,7 @@ _DROPOUTS = {f"dropout{rank}": f"Dropout{rank}" for rank in ("", "1d", "2d", "3d
 
 
 @rule(
-    Cause.CONSTANT_FOLDING | Cause.UNRECORDED,
+    Cause.FROZEN_MODE | Cause.UNRECORDED,
     names={"training"},
     remedy="capture the model in the mode that it will run in, or use a layer such as `nn.Dropout`",
 )
@@ -19,7 +19,7 @@ def frozen_training(node: ast.Attribute, facts: Facts) -> Hit | None:
     call, statement = facts.uses.consumer(node), facts.function.statement(node)
     if call and facts.dotted(call.func) and facts.uses.operation(call) in _DROPOUTS:
         message = "this dropout ignores `train()` and `eval()` in a graph"
-        return Hit(call, message, _as_layer(call, facts), Cause.CONSTANT_FOLDING)
+        return Hit(call, message, _as_layer(call, facts), Cause.FROZEN_MODE)
     if isinstance(statement, ast.If) and syntax.contains(statement.test, node):
         calls = (part for part in ast.walk(statement) if isinstance(part, ast.Call))
         if any(facts.uses.operation(inner) in vocabulary.RANDOM for inner in calls):

@@ -27,6 +27,9 @@ def argument_annotation(node: ast.FunctionDef, facts: Facts) -> Hit | None:
 
 def _not_a_tensor(parameter: ast.arg, facts: Facts) -> Value | None:
     value = facts.bound(parameter)
+    is_tested = any(map(facts.uses.is_type_tested, facts.definitions.readers(parameter)))
+    if is_tested and not value.optional and parameter not in facts.function.defaults:
+        return None  # It may be a tensor too, and then TorchScript drops the other arm.
     if value.kind in (Kind.UNKNOWN, Kind.NONE) and value.optional:
         return Value(_optional_kind(parameter, facts), optional=True)
     if value.kind in (Kind.UNKNOWN, Kind.MIXED, Kind.MODULE, Kind.NUMPY):

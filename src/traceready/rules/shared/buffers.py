@@ -127,8 +127,17 @@ def _asks_for_precision(statement: ast.stmt) -> bool:
 
 def loses_too_much(value: ast.expr) -> bool:
     """Whether a cast makes a float that is written here 0, 1, infinite or another whole number."""
-    numbers = (syntax.number(part) for part in ast.walk(value))
-    for size in (abs(number) for number in numbers if isinstance(number, float) and number):
+    parts = list(ast.walk(value))
+    numbers = [number for number in map(syntax.number, parts) if isinstance(number, float)]
+    for call in (part for part in parts if isinstance(part, ast.Call) and part.args):
+        data = [number for number in map(syntax.number, ast.walk(call.args[0])) if number]
+        name = syntax.last_name(call.func)
+        is_float = name in ("Tensor", "FloatTensor") or (
+            name == "tensor" and float in map(type, data)
+        )
+        if is_float and not isinstance(call.args[0], ast.Constant):
+            numbers += map(float, data)
+    for size in map(abs, filter(None, numbers)):
         if not _MIN_HALF <= size <= MAX_HALF:
             return True
         fraction, exponent = math.frexp(size)

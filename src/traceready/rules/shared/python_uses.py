@@ -38,10 +38,47 @@ def python_use(node: ast.AST, facts: Facts, depth: int = 0) -> str | None:
     for end in facts.uses.ends(node, carrier):
         if found := _here(end, facts):
             return found
+        if _makes_a_shape(end, facts) and (found := later_need_of_a_shape(end, facts)):
+            return found
         for other, owner in _elsewhere(end, facts) if depth < _MAX_DEPTH else ():
             if found := python_use(other, owner, depth + 1):
                 return found
     return None
+
+
+def _makes_a_shape(size: ast.AST, facts: Facts) -> bool:
+    call = facts.uses.consumer(size)
+    is_operand = call is not None and bool(facts.uses.operation(call))
+    return is_operand or isinstance(facts.parent(size), ast.Slice)
+
+
+def later_need_of_a_shape(node: ast.AST, facts: Facts) -> str | None:
+    """An operation from here on whose input's sizes the TorchScript ONNX exporter has to know."""
+    start = syntax.position(facts.function.statement(node))
+    for call in facts.function.index.of(ast.Call):
+        if syntax.position(call) >= start:
+            built = [(facts.of(s.function), s.value) for s in facts.stores(call.func) if s.value]
+            for owner, value in built or [(facts, call.func)]:
+                parts = ast.walk(value) if built else [call]
+                for part in (one for one in parts if isinstance(one, ast.Call)):
+                    if _needs_a_shape(part, owner):
+                        return f"`{owner.called_name(part)}`"
+    return None
+
+
+def _needs_a_shape(call: ast.Call, facts: Facts) -> bool:
+    """Whether this operation, or the layer that this builds, is one of those."""
+    name = facts.called_name(call).replace("_", "").lower()
+    if name.startswith("adaptive") and "pool" in name:
+        size = [*call.args, *syntax.keywords(call).values()][-1:]
+        return any(syntax.number(side) != 1 for one in size for side in getattr(one, "elts", [one]))
+    if name.startswith("instancenorm"):
+        return not (syntax.keyword(call, "affine") or syntax.keyword(call, "weight"))
+    modes = {syntax.string(given) for given in (*call.args, *syntax.keywords(call).values())}
+    is_window = name == "unfold" and not facts.dotted(call.func)
+    return is_window or (
+        name in ("interpolate", "upsample", "pad") and bool(modes & {"area", "circular"})
+    )
 
 
 def _is_negative_power(operation: ast.BinOp, facts: Facts) -> bool:
@@ -82,6 +119,8 @@ def _here(end: ast.AST, facts: Facts) -> str | None:
     if name and (dotted or name in tensor_methods.GIVE_A_TENSOR):
         if name not in _TAKE_TRACED_SIZES and name not in vocabulary.LEGACY_TYPES:
             return f"`{name}`"
+        if name == "roll" and isinstance(end, syntax.Display):
+            return "`roll`"
         if _shapes_a_kernel(call, facts):
             return "a convolution's kernel"
     if syntax.method_call(call, "get"):

@@ -4,11 +4,12 @@ from traceready.analysis import axes
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import SEQUENCES, Cause, Facts, Hit, rule, syntax
 
+_CAUSES = Cause.SIZE_AS_KERNEL | Cause.SIZE_AS_CONSTANT
 _POOLS = {f"{kind}_pool{rank}d" for kind in ("avg", "max") for rank in (1, 2, 3)}
 
 
 @rule(
-    Cause.SIZE_AS_KERNEL | Cause.SIZE_AS_CONSTANT,
+    _CAUSES | Cause.UNRECORDED,
     names={*_POOLS, "_avg_pool2d", "_avg_pool_square"},
     remedy="use an adaptive pool, or `mean` or `amax` over the axes",
 )
@@ -23,17 +24,18 @@ def pool_kernel_from_size(call: ast.Call, facts: Facts) -> Hit | None:
         return None
     pooled, message = call.args[0], "this kernel fixes the input's size"
     plain = len(call.args) <= 3 and {*syntax.keywords(call)} <= {"kernel_size", "stride"}
-    causes = Cause.SIZE_AS_CONSTANT if is_helper else None  # The helper serves only the exporters.
+    is_pair = facts.value(kernel).kind in SEQUENCES
+    causes = _CAUSES if is_pair else _CAUSES | Cause.UNRECORDED
+    causes = Cause.SIZE_AS_CONSTANT if is_helper else causes  # No helper serves torch.compile.
     if not plain or not _is_extent(kernel, facts):
         return Hit(call, message, None, causes)
-    is_pair = facts.value(kernel).kind in SEQUENCES
     is_side = facts.value(kernel).is_int and facts.uses.is_pure(kernel)
     stride = syntax.argument(call, 2, "stride")
     tiles = not stride or (syntax.same(stride, kernel) and facts.uses.is_pure(stride))
     if name == "avg_pool2d" and (is_pair or is_side) and tiles and not is_helper:
         template = "_avg_pool2d(x, kernel)" if is_pair else "_avg_pool_square(x, kernel)"
         edit = Replace(call, Code(template, x=pooled, kernel=kernel))
-        change = fix(edit, cures=Cause.SIZE_AS_KERNEL)
+        change = fix(edit, cures=causes & ~Cause.SIZE_AS_CONSTANT)
     else:
         new = Code(f"F.adaptive_{name}(x, 1)", x=pooled)
         assumption = "the kernel covers the whole map, and another order of summation is fine"

@@ -5,16 +5,31 @@ from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.output import is_logging
 
+_MESSAGE = "this takes a value out of the graph, which keeps the example's"
 _CASTS = ("builtins.int", "builtins.float")
 
 
 @rule(
     Cause.TENSOR_TO_NUMBER | Cause.PROXY | Cause.UNRECORDED,
-    names={"item", "tolist", "int", "float"},
+    names={
+        "item",
+        "tolist",
+        "int",
+        "float",
+        "range",
+        "tensor",
+        "exp",
+        "log",
+        "sqrt",
+        "ceil",
+        "floor",
+    },
     remedy="keep the value as a 0-dim tensor",
 )
 def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
     """`.item()` takes a value out of the graph, so a trace keeps the example's."""
+    if _takes_numbers_from_tensors(call, facts):
+        return Hit(call, _MESSAGE)
     tensor = _tensor_read(call, facts)
     if not tensor or facts.cast_of(facts.parent(call), *_CASTS):
         return None
@@ -26,8 +41,18 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
         causes = None  # FX records `item`, but these need its result.
     elif syntax.method_call(call, "item") and _only_scales(call, facts):
         causes = Cause.UNRECORDED  # Export keeps such a number symbolic.
-    message = "this takes a value out of the graph, which keeps the example's"
-    return Hit(call, message, _kept(call, tensor, facts), causes)
+    return Hit(call, _MESSAGE, _kept(call, tensor, facts), causes)
+
+
+def _takes_numbers_from_tensors(call: ast.Call, facts: Facts) -> bool:
+    """As `range(t)`, `math.exp(t)` and `torch.tensor([a, b])` do."""
+    dotted, given = facts.dotted(call.func), call.args
+    if dotted == "torch.tensor":
+        given = given[0].elts if given and isinstance(given[0], syntax.Display) else []
+    elif not dotted.startswith(("math.", "builtins.range")):
+        return False
+    values = map(facts.value, given)
+    return any(v.is_tensor and v.traced is Traced.INPUT and not v.presumed for v in values)
 
 
 def _tensor_read(call: ast.Call, facts: Facts) -> ast.expr | None:
