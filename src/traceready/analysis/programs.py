@@ -43,6 +43,7 @@ class Sign(Enum):
     LOOP_OVER_BUFFERS = (b"buffers", rb"\.(named_)?buffers\(|\._buffers\b")
     CAST_OF_A_MODEL = (b".type(", rb"(?i)(model|net|module)\w*(\([^()]*\))?\.type\([^)]")
     SET_BY_NAME = (b"setattr( vars( __dict__ patch", rb"setattr\(|vars\(|__dict__|patch[.(]")
+    VMAP = (b"vmap", rb"vmap")
     STAR_IMPORT = (b"import", rb"import \*")
     CHANGES_IMPORTS = (
         b"sys.path import_module __import__",

@@ -2,6 +2,7 @@ import ast
 
 from traceready.editing.edits import ChangeCall, Code, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
+from traceready.rules.shared.factories import layout_doubt
 
 
 @rule(
@@ -29,6 +30,5 @@ def frozen_device(call: ast.Call, facts: Facts) -> Hit | None:
         group=name != "full" and len(call.args) > 1,
         drop=["device", "dtype"] if same_type else ["device"],
     )
-    # `new_zeros` also takes over a sparse layout, and the hidden batch axis under `vmap`.
-    change = fix(edit, assuming=f"`{facts.text(device.value)}` is dense, and not under `vmap`")
+    change = fix(edit, assuming=layout_doubt(device.value, facts))
     return Hit(call, "a trace builds this on the example's device, wherever it runs", change)

@@ -13,6 +13,7 @@ from traceready.editing.edits import (
     tuple_of,
 )
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Traced, Value, rule, syntax
+from traceready.rules.shared.factories import vmap_doubt
 
 
 @rule(
@@ -70,17 +71,19 @@ def _modern(
     call: ast.Call, owner: ast.expr | None, options: dict[str, Hole], facts: Facts
 ) -> Fix | None:
     empty = Code("x.new_empty", x=owner) if owner else Code("torch.empty")
-    only = syntax.only_argument(call)
+    only, doubt = syntax.only_argument(call), vmap_doubt(owner, facts) if owner else None
     if only is None:
         match call.args:
             case [ast.Starred(shape)] if facts.value(shape).kind is Kind.SHAPE:
-                return fix(Replace(call, call_of(empty, [shape], options)))
+                return fix(Replace(call, call_of(empty, [shape], options)), assuming=doubt)
         if syntax.unpacks(call):
             return None
-        return fix(Replace(call, call_of(empty, [tuple_of(call.args or [0])], options)))
+        return fix(
+            Replace(call, call_of(empty, [tuple_of(call.args or [0])], options)), assuming=doubt
+        )
     value = facts.value(only)
     if value.kind is Kind.SHAPE or value.is_int:
-        return fix(Replace(call, call_of(empty, [only], options)))
+        return fix(Replace(call, call_of(empty, [only], options)), assuming=doubt)
     if not _is_data(value):
         return None
     if owner:

@@ -5,6 +5,7 @@ from traceready.analysis import placement
 from traceready.editing.edits import Code, Fix, Hole, Replace, call_of, fix
 from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared.buffers import MAX_HALF
+from traceready.rules.shared.factories import layout_doubt
 from traceready.rules.shared.hoisting import hoisted
 
 _MAX_STACKED = 9
@@ -80,14 +81,14 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     """Calls of `full`, which a graph records as operations."""
     data, options = call.args[0], syntax.keywords(call)
     full = Code("x.new_full", x=owner) if owner else Code("torch.full")
-    value = facts.value(data)
+    value, doubt = facts.value(data), layout_doubt(owner, facts) if owner else None
     if placement.is_read_in_python(call, facts):
         return None
     literals = filter(None, map(syntax.number, ast.walk(data)))
     if (owner or "dtype" in options) and any(abs(number) > MAX_HALF for number in literals):
         return None  # `full` raises where `tensor` overflows to infinity.
     if value.kind in NUMBERS:
-        doubt = "the argument is always one number" if value.presumed else None
+        doubt = "the argument is always one number" if value.presumed else doubt
         return fix(Replace(call, call_of(full, [Code("()"), data], options)), assuming=doubt)
     if not isinstance(data, syntax.Display) or len(data.elts) > _MAX_STACKED:
         return None
@@ -97,7 +98,7 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
         return None
     if len({ast.dump(element) for element in data.elts}) == 1 and facts.uses.is_pure(data):
         size = Code("(n,)", n=len(data.elts))
-        return fix(Replace(call, call_of(full, [size, data.elts[0]], options)))
+        return fix(Replace(call, call_of(full, [size, data.elts[0]], options)), assuming=doubt)
     if not facts.analysis.in_memory:
         return None  # Nobody would want to read the stack below.
     if not all(map(facts.uses.is_pure, [*options.values(), *([owner] if owner else [])])):
@@ -111,4 +112,4 @@ def _constructed(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | 
     name = facts.fresh_name("value")
     template = "torch.stack([one for name in [items]])"
     one = call_of(full, [Code("()"), name], options)
-    return fix(Replace(call, Code(template, one=one, name=name, items=items)))
+    return fix(Replace(call, Code(template, one=one, name=name, items=items)), assuming=doubt)

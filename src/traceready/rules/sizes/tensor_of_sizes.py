@@ -3,6 +3,7 @@ import ast
 from traceready.editing.edits import Code, Fix, Replace, call_of, fix
 from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, syntax
 from traceready.rules.shared import arithmetic
+from traceready.rules.shared.factories import layout_doubt
 
 
 @rule(
@@ -46,4 +47,5 @@ def _stacked(call: ast.Call, owner: ast.expr | None, facts: Facts) -> Fix | None
     alike = len(kinds) == 1 or ((owner or "dtype" in options) and Kind.UNKNOWN not in kinds)
     if any(facts.value(part).presumed for part in getattr(call.args[0], "elts", call.args)):
         return fix(Replace(call, new), assuming="each element is a Python number")
-    return fix(Replace(call, new), assuming=None if alike else "the elements have one type")
+    doubt = layout_doubt(owner, facts) if owner else None
+    return fix(Replace(call, new), assuming=doubt if alike else "the elements have one type")
