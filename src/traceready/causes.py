@@ -16,6 +16,7 @@ class Cause(Flag):
     DEAD_CODE = auto()  # A change in place whose result nothing uses.
 
     SIZE_CAST = auto()  # int(x.shape[0] / 2), len(x)
+    SIZE_CAST_IN_CHECK = auto()  # assert len(x) == len(y)
     SIZE_MATH = auto()  # math.sqrt(x.shape[0])
     SIZE_MIN_MAX = auto()  # min(x.shape[0], 8)
     SIZE_BRANCH = auto()  # if x.shape[0] > 8:

@@ -6,7 +6,7 @@ from traceready.rules.shared import conditions
 from traceready.rules.shared.branches import usual_outcome
 
 
-@rule(Cause.TENSOR_CHECK | Cause.PROXY, remedy="use `torch._assert(condition, message)`")
+@rule(Cause.TENSOR_CHECK | Cause.PROXY, remedy="use `torch._assert`, with a constant message")
 def raise_on_shape(branch: ast.If, facts: Facts) -> Hit | None:
     """`if ...: raise` needs a Python bool, which FX does not have."""
     test, outcome = branch.test, usual_outcome(branch, facts)

@@ -7,7 +7,7 @@ from traceready.rules import NUMBERS, SEQUENCES, Cause, Facts, Hit, Kind, rule, 
 from traceready.rules.shared import conditions
 
 
-@rule(Cause.TENSOR_CHECK | Cause.PROXY, remedy="use `torch._assert(condition, message)`")
+@rule(Cause.TENSOR_CHECK | Cause.PROXY, remedy="use `torch._assert`, with a constant message")
 def shape_assert(statement: ast.Assert, facts: Facts) -> Hit | None:
     """`assert` needs a Python bool, which FX does not have."""
     test = statement.test

@@ -43,7 +43,7 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     message = "`len()` freezes the first size of this tensor"
     causes = arithmetic.causes(value.traced)
     if not causes and isinstance(facts.function.statement(call), ast.Assert):
-        causes = Cause.PROXY | Cause.SIZE_SPECIALISED  # A trace drops the whole assert.
+        causes = Cause.PROXY | Cause.SIZE_CAST_IN_CHECK  # A trace drops the whole assert.
     return Hit(call, message, change, causes)
 
 
