@@ -38,6 +38,7 @@ class Cause(Flag):
 
     STATE = auto()  # self.hidden = self.cell(x, self.hidden)
     STATE_IN_PLACE = auto()  # self.total.add_(x)
+    COUNTER = auto()  # self.calls += 1
     PYTHON_RANDOM = auto()  # random.random(), np.random.rand()
     NUMPY_RANDOM = auto()  # np.random.rand()
     UNKNOWN_CONTAINER = auto()  # return Result(scores=x), for a dataclass

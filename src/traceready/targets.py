@@ -47,7 +47,7 @@ _EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
 _GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER | Cause.DATA_ASSIGNMENT
 _GRAPH_BREAKS |= Cause.PACKED_SEQUENCE | Cause.NUMPY_RANDOM
-_GRAPH_PER_SIZE = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT
+_MANY_GRAPHS = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT | Cause.COUNTER
 """With `fullgraph=True`, the ninth graph is an error."""
 
 TARGETS = {
@@ -106,7 +106,7 @@ TARGETS = {
             "compile:Compile",
             is_default=False,
             is_in_all=False,
-            loud=_GRAPH_BREAKS | _GRAPH_PER_SIZE,
+            loud=_GRAPH_BREAKS | _MANY_GRAPHS,
             true_tests=("is_compiling", "is_dynamo_compiling"),
             hidden_by=("assume_constant_result",),
         ),

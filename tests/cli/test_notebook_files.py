@@ -172,7 +172,7 @@ def test_a_cell_that_does_not_parse_is_an_error_and_the_others_are_fixed(work, b
         run = work.run(command)
         assert (run.status, sources(path)) == (2, [broken, work.fixed])
         assert "a.ipynb:cell 2:2: " in run.err
-        assert "Could not read 1 cell." in run.err
+        assert "Passed over a part of 1 file." in run.err
         assert "Nothing" not in run.err
 
 

@@ -67,7 +67,8 @@ def test_the_fix_is_the_one_shown_and_a_second_changes_nothing(page):
 
 @by_rule([page for page in PAGES if not page.after])
 def test_a_page_without_a_fix_has_none(page):
-    assert traceready.rewrite(page.before, targets=TARGETS, unsafe_fixes=True).code == page.before
+    result = traceready.rewrite(page.before, targets=TARGETS, unsafe_fixes=True, select=page.rule)
+    assert result.code == page.before
 
 
 @by_rule(FIXED)

@@ -186,3 +186,13 @@ def test_the_later_lines_of_an_attribute_keep_their_layout():
     assert first.index("[1") == second.index("[2")
     assert "\n            [1, 0],\n        ])" in code
     assert load(code).Model()(0).tolist() == [[2, 0], [3, 0]]
+
+
+def test_a_counter_is_reported_for_compile():
+    source = model("self.heads += 1\nreturn x * self.heads")
+    assert [one.rule for one in rewrite(source, targets="compile").findings] == ["state-in-forward"]
+    torch.compiler.reset()
+    compiled = torch.compile(load(source).Model(), fullgraph=True, backend="eager")
+    with pytest.raises(Exception, match="recompile"):
+        for _ in range(10):
+            compiled(torch.ones(2))

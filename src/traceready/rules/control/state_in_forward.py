@@ -15,7 +15,7 @@ _Change = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Call
 
 
 @rule(
-    Cause.STATE | Cause.STATE_IN_PLACE,
+    Cause.STATE | Cause.STATE_IN_PLACE | Cause.COUNTER,
     remedy="take the state as an argument of `forward`, and return the new one",
 )
 def state_in_forward(change: _Change, facts: Facts) -> Hit | None:
@@ -25,7 +25,14 @@ def state_in_forward(change: _Change, facts: Facts) -> Hit | None:
             continue
         is_in_place = isinstance(change, ast.Call | ast.AugAssign) and facts.value(place).is_tensor
         message = f"a graph does not carry `{facts.text(place)}` from call to call"
-        return Hit(place, message, None, Cause.STATE_IN_PLACE if is_in_place else Cause.STATE)
+        causes = Cause.STATE_IN_PLACE if is_in_place else Cause.STATE
+        if (
+            isinstance(change, ast.AugAssign)
+            and facts.value(change.value).is_int
+            and not is_in_place
+        ):
+            causes |= Cause.COUNTER
+        return Hit(place, message, None, causes)
     return None
 
 

@@ -4,9 +4,11 @@ from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 from traceready.rules.shared import arithmetic
 
+_CAUSES = Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED
+
 
 @rule(
-    Cause.SIZE_CAST | Cause.PROXY | Cause.UNRECORDED,
+    _CAUSES | Cause.SIZE_CAST_IN_CHECK,
     names={"len", "numel"},
     remedy="use `x.shape[0]` for the first size, and `x.ndim` for the rank",
 )
@@ -44,7 +46,7 @@ def len_of_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     causes = arithmetic.causes(value.traced)
     if not causes and isinstance(facts.function.statement(call), ast.Assert):
         causes = Cause.PROXY | Cause.SIZE_CAST_IN_CHECK  # A trace drops the whole assert.
-    return Hit(call, message, change, causes)
+    return Hit(call, message, change, causes or _CAUSES)
 
 
 def _other_uses(name: ast.expr, facts: Facts) -> list[ast.AST]:
