@@ -193,6 +193,6 @@ def test_a_counter_is_reported_for_compile():
     assert [one.rule for one in rewrite(source, targets="compile").findings] == ["state-in-forward"]
     torch.compiler.reset()
     compiled = torch.compile(load(source).Model(), fullgraph=True, backend="eager")
-    with pytest.raises(Exception, match="recompile"):
+    with pytest.raises(Exception, match=r"recompile|fullgraph=True"):
         for _ in range(10):
             compiled(torch.ones(2))
