@@ -4,6 +4,7 @@ from traceready.analysis import placement, vocabulary
 from traceready.analysis.annotations import declared
 from traceready.analysis.classes import Store
 from traceready.analysis.scopes import Class, Function
+from traceready.analysis.uses import through
 from traceready.editing.edits import Fix, Replace, fix
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Kind, Where, rule, syntax
 from traceready.rules.shared import buffers
@@ -127,11 +128,12 @@ def _as_buffer(
         return None
     shares = _is_view(value, facts) or placement.borrows_memory(value, facts)
     shares = shares or any(_is_kept(read, f) for f, read in reads)
+    is_spoilt = buffers.is_table(value, facts) and not _is_never_cast(value, reads, facts)
     doubts = (
         buffers.class_doubt(cls, facts),
         _assignment_doubt(statement, cls, name, others, facts),
         "it need not share memory with another attribute" if shares else None,
-        buffers.LOW_PRECISION if buffers.is_table(value, facts) else None,
+        buffers.LOW_PRECISION if is_spoilt else None,
         buffers.LOW_PRECISION if any(_accumulates(read, f) for f, read in reads) else None,
         *(buffers.use_doubt(read, f) for f, read in reads),
         *(
@@ -142,6 +144,19 @@ def _as_buffer(
     )
     new = buffers.registration(facts.function, name, value)
     return fix(Replace(statement, new), assuming=next(filter(None, doubts), None))
+
+
+def _is_never_cast(value: ast.expr, reads: list[tuple[Facts, ast.Attribute]], facts: Facts) -> bool:
+    """Whether a `linspace` only feeds layers that, in half precision, would refuse its floats."""
+
+    def feeds_a_layer(end: ast.AST, user: Facts) -> bool:
+        call = user.uses.consumer(end)
+        layer = vocabulary.layer_name(user.value(call.func).cls) if call else ""
+        return layer == "Linear" or layer.startswith("Conv")
+
+    ends = [(end, f) for f, read in reads for end in f.uses.ends(read, through(ast.BinOp))]
+    is_ramp = facts.calls(value, "torch.linspace") and not value.keywords
+    return is_ramp and bool(ends) and all(feeds_a_layer(*one) for one in ends)
 
 
 def _accumulates(read: ast.Attribute, facts: Facts) -> bool:
