@@ -395,15 +395,16 @@ class Module:
         if key in self._scopes:
             return self._scopes[key]
         text, found = self.source.text, dict[Scope, None]()
-        start = text.find(word)
-        while start >= 0:
+        at = text.find(after + word)
+        while at >= 0:
+            start = at + len(after)
             end = start + len(word)
             left, right = text[start - 1 : start], text[end : end + 1]
             whole = not (left.isalnum() or right.isalnum() or "_" in (left, right))
             excluded = left in ("'", '"') or (unless and text.endswith(unless, 0, start))
-            if whole and text.endswith(after, 0, start) and not excluded:
+            if whole and not excluded:
                 found[self._scope_by_line[self.source.line_at(start)]] = None
-            start = text.find(word, end)
+            at = text.find(after + word, end)
         return self._scopes.setdefault(key, list(found))
 
 

@@ -80,4 +80,4 @@ def _each(tasks: Sequence[Task], project: DraftProject, fixing: bool) -> Iterato
             yield perform(task, project, fixing=fixing)
             project.trim()
             if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
-                gc.collect()
+                gc.collect(0)  # What has survived once is a parsed file, which `trim` frees.

@@ -51,8 +51,10 @@ def _changed_places(change: _Change, facts: Facts) -> Iterator[ast.expr]:
             and not function.own_attribute(target)
         ):
             target = target.value
-        if isinstance(change, ast.Call | ast.AugAssign) and facts.value(target).is_tensor:
-            target = facts.definitions.assigned(target) or target  # As `total = self.total`.
+        is_in_place = isinstance(change, ast.Call | ast.AugAssign)
+        held = facts.definitions.assigned(target) if is_in_place else None
+        if isinstance(held, ast.Attribute | ast.Name) and facts.value(target).is_tensor:
+            target = held  # As `total = self.total`.
         root = target
         while isinstance(root, ast.Attribute):
             root = root.value
