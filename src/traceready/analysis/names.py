@@ -161,10 +161,11 @@ class Names:
             return owner.methods.get(name)
         if not isinstance(owner, Module):
             return None
+        is_package = owner.path and owner.path.name == "__init__.py"
+        if is_package and name not in owner.globals and (part := self._import(owner, f".{name}")):
+            return part  # Spares a search through all that the package imports with `*`.
         found = self.global_(owner, name)
-        if found is None and owner.path and owner.path.name == "__init__.py":
-            return self._import(owner, f".{name}")
-        return found
+        return self._import(owner, f".{name}") if found is None and is_package else found
 
     def _starred_or_builtin(self, module: Module, name: str) -> Referent:
         is_builtin = hasattr(builtins, name)
@@ -180,7 +181,7 @@ class Names:
             if origin in ("numpy", "torch", "pylab") and name in _ARRAY_BUILTINS:
                 return None
             path = module.path and self.project.locate(module.path, origin)
-            if not path or name[0] == "_":
+            if not path or name[0] == "_" or not self.project.may_have_run(path):
                 continue
             text = self.project.text(path)
             if (name in text or "import *" in text) and (source := self.module(path)):

@@ -107,6 +107,10 @@ class Project:
                 self._held -= len(oldest.source.text)
                 oldest.release()
 
+    def may_have_run(self, path: Path) -> bool:
+        """Whether a file may have been imported. Source alone cannot rule that out."""
+        return True
+
     def locate(self, importer: Path, dotted: str) -> Path | None:
         """The file that `importer` means by a module name, which may start with dots."""
         key = importer.parent, dotted

@@ -1,8 +1,9 @@
 """Run the engine over the files of a run, and build a candidate model from what it wrote."""
 
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from traceready.preparation.observing import Run
 from traceready.preparation.patches import Patches
 from traceready.preparation.prepared import Preparation
 from traceready.preparation.references import roots
+from traceready.preparation.relevance import relevant
 from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
@@ -65,6 +67,13 @@ class Candidate(NamedTuple):
 class _LoadedFiles(Project):
     """Only a file that this process has imported can call the model's code, or inherit from it."""
 
+    @cached_property
+    def _loaded(self) -> set[str]:
+        return set(map(os.path.realpath, loaded_modules()))
+
+    def may_have_run(self, path: Path) -> bool:
+        return str(path) in self._loaded
+
     def files(self, root: Path, deep: bool, suffixes: tuple[str, ...] = ()) -> Iterator[Path]:
         near = (home for home in loaded_modules() if root.name in home)
         for path in sorted(Path(home).resolve() for home in near):
@@ -87,15 +96,20 @@ class Builder:
         as_they_are = Patches(map(Revision.unchanged, run.files.values()))
         places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model, shared))))
         self._reached = {(revision.file.path, function.key) for revision, function in places}
+        self._relevant = relevant(model, run.files)
 
-    def _is_reached(self, file: SourceFile, key: str) -> bool:
-        while key and (file.path, key) not in self._reached:
-            key = key.rpartition(".")[0]
-        return bool(key)
+    @staticmethod
+    def _outside(file: SourceFile, places: set[tuple[str, str]]) -> frozenset[str]:
+        """The keys of the functions that are neither among these nor inside one of them."""
+
+        def is_inside(key: str) -> bool:
+            return bool(key) and ((file.path, key) in places or is_inside(key.rpartition(".")[0]))
+
+        return frozenset(f.key for f in file.module.functions if not is_inside(f.key))
 
     def _approval(self, file: SourceFile, dropped: Collection[Group]) -> Approval:
         return Approval(
-            frozenset(f.key for f in file.module.functions if not self._is_reached(file, f.key)),
+            self._outside(file, self._reached) | self._outside(file, self._relevant),
             _confirmable(file) if self.confirms else frozenset(),
             frozenset(group[1:] for group in dropped if group.path == file.path),
         )
@@ -119,7 +133,8 @@ class Builder:
             project=self._project,
             evidence=evidence,
             approve=approval,
-            skip=approval.unreached - file.evidence.arguments.keys(),
+            skip=(approval.unreached - file.evidence.arguments.keys())
+            | self._outside(file, self._relevant),
         )
 
     def add_assumptions(self, candidate: Candidate) -> None:
@@ -161,7 +176,7 @@ class Builder:
         model = copy_model(self.model, share_weights=True, share_globals=True)
         shadows = Shadows(Patches(revisions))
         preparation = Preparation(type(model), shadows, self.run.example, changes)
-        preparation.adapt_to(dict.fromkeys(self.selection.targets, False))
+        preparation.adapt_to(self.selection.targets, self.selection.ignore)
         shadows.install(model, preparation.model_class, held_by(self.model).found)
         return Candidate(model, changes, approvals)
 

@@ -11,7 +11,6 @@ from traceready.preparation.candidates import Builder, Candidate, Group
 from traceready.preparation.comparing import Comparer
 from traceready.preparation.deadline import SECONDS, TooSlow
 from traceready.preparation.example import SMALL
-from traceready.preparation.prepared import adapter_of
 from traceready.preparation.report import Note
 from traceready.runtime import overridden, summarise
 
@@ -40,9 +39,6 @@ class Chooser:
             pass
         candidate = self._candidate()
         assert isinstance(candidate, Candidate)
-        for target in targets if checks else ():
-            if (adapter := adapter_of(candidate.model, target)) and adapter.has_choice:
-                self.comparer.tune(candidate.model, target)
         self.builder.add_assumptions(candidate)
         report = candidate.changes
         report.dropped = [note for group in self.dropped.values() for note in group]

@@ -1,15 +1,14 @@
 """Compare a patched model with the original: in eager, and then captured for each target."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from torch import nn
 
-from traceready.preparation.deadline import Deadline, TooSlow
+from traceready.preparation.deadline import Deadline
 from traceready.preparation.observing import Run
-from traceready.preparation.prepared import adapter_of
 from traceready.runtime import Captured, backend_of, capture_graph
 from traceready.verification import Probes, Verdict, derive_inputs
 from traceready.verification.judging import Judge
@@ -74,20 +73,8 @@ class Comparer:
     def judged(self, model: nn.Module, target: str) -> Judge:
         """How a graph of `model` does on the derived inputs. May raise `TooSlow`."""
         if (model, target) not in self._judges:
-            attempt = partial(self._attempt, model, target)
-            adapter = adapter_of(model, target)
-            self._judges[model, target] = adapter.judged(attempt) if adapter else attempt()
+            self._judges[model, target] = self._attempt(model, target)
         return self._judges[model, target]
-
-    def tune(self, model: nn.Module, target: str) -> None:
-        """Let the target's adapter choose its setting, if there is time.
-
-        No fix depends on this, so even the eager runs that it needs are given up when slow.
-        """
-        with suppress(TooSlow):
-            with self.deadline:
-                _ = self._derived.expected
-            self.judged(model, target)
 
     def _attempt(self, model: nn.Module, target: str) -> Judge:
         axes = self.probes.axes

@@ -23,6 +23,7 @@ from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
 from traceready.runtime import Call
+from traceready.targets import TARGETS
 from traceready.verification.values import fresh_like
 
 _SAMPLE_SIZE = 4
@@ -65,7 +66,7 @@ def _reduce_preparation(whole: Preparation) -> tuple[Any, ...]:
     }
     example = vars(whole.example) | {"call": vars(call.with_leaves(small))}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    settings = {target: adapter.setting for target, adapter in whole.adapters.items()}
+    settings = dict.fromkeys([*whole.adapters, *sorted(whole.ignored)], False)
     data = whole.cls, whole.shadows, example, shapes, _plain_report(whole.changes), settings
     return stored.restore, (stored.VERSION, "preparation", *data)
 
@@ -91,7 +92,10 @@ def preparation(
     report: dict[str, Any],
     settings: dict[str, bool],
 ) -> Preparation:
-    """The tensors of `example` that `shapes` names are samples, which give the kind of values."""
+    """The tensors of `example` that `shapes` names are samples, which give the kind of values.
+
+    The keys of `settings` are the targets and the ignored rules. Its values are not used.
+    """
     call, generator = Call(**example["call"]), torch.Generator().manual_seed(0)
     samples = call.tensors
     call = call.with_leaves({n: fresh_like(samples[n], s, 1, generator) for n, s in shapes.items()})
@@ -101,7 +105,7 @@ def preparation(
         applied = [Applied(Finding(**finding), key) for finding, key in fixes]
         changes.files.append(FileChange(one.file.path, one.file.text, one.code, applied))
     whole = Preparation(cls, shadows, replace(Example(**example), call=call), changes)
-    return whole.adapt_to(settings)
+    return whole.adapt_to(settings, settings.keys() - TARGETS.keys())
 
 
 def module(cls: type, shadows: Shadows, whole: Preparation | None) -> Any:
@@ -118,7 +122,7 @@ def first_format(shared: Any) -> Any:
         old.shadows = code([(*file.fields[:2], *rest) for file, *rest in revisions])
     if entry and not hasattr(entry, "preparation"):
         example, report = entry.context.example, _plain_report(entry.context.changes)
-        settings = dict.fromkeys(entry.targets, False) | {"export": entry.frees_ones}
+        settings = dict.fromkeys([*entry.targets, "export"], False)
         plain = vars(example) | {"call": vars(example.call)}
         entry.preparation = preparation(cls, old.shadows, plain, {}, report, settings)
     return module(cls, old.shadows, entry and entry.preparation)

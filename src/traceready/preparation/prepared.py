@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
@@ -19,7 +19,6 @@ from traceready.preparation.shadows import Origin, Shadows, origin_of, subclass
 from traceready.runtime import Location, overridden
 from traceready.runtime.backend import installed_backends
 from traceready.runtime.locations import is_user_file
-from traceready.verification.judging import Judge
 
 
 @dataclass(eq=False)
@@ -28,10 +27,6 @@ class Adapter:
 
     preparation: "Preparation"
     target: str
-    setting: bool = False
-    """A choice that `judged` has made for the model. A pickle keeps it."""
-    has_choice = False
-    """Whether `judged` makes such a choice, so that it must run even if there is no fix."""
 
     def members(self, base: type) -> dict[str, Any]:
         """Methods to add to the class of the whole model, which is a subclass of `base`."""
@@ -43,10 +38,6 @@ class Adapter:
         `instance` is None if `forward` is read from the class.
         """
 
-    def judged(self, attempt: Callable[[], Judge]) -> Judge:
-        """How the model fares on this target. `attempt` captures it and replays the graph."""
-        return attempt()
-
     def rehearsal(self, model: nn.Module) -> nn.Module:
         """A copy of `model` that has this adapter for its target, and a report that nobody reads.
 
@@ -54,7 +45,7 @@ class Adapter:
         """
         real = self.preparation
         twin = Preparation(real.cls, real.shadows, real.example, Changes())
-        adapters = real.adapters | {self.target: self}
+        twin.ignored, adapters = real.ignored, real.adapters | {self.target: self}
         twin.adapters = {name: replace(one, preparation=twin) for name, one in adapters.items()}
         copy = real.example.scratch(model)
         copy.__class__ = twin.model_class = twin.subclass_of(type(model))
@@ -67,17 +58,18 @@ class Preparation:
     def __init__(self, cls: type, shadows: Shadows, example: Example, changes: Changes) -> None:
         self.cls, self.shadows, self.example, self.changes = cls, shadows, example, changes
         self.adapters: dict[str, Adapter] = {}
+        self.ignored: frozenset[str] = frozenset()
+        """The rules that the user has left out."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
-    def adapt_to(self, settings: Mapping[str, bool]) -> Self:
-        """Add the adapter of each of these targets, with its setting."""
+    def adapt_to(self, targets: Collection[str], ignored: Iterable[str]) -> Self:
+        """Add the adapter of each of these targets."""
+        self.ignored = frozenset(ignored)
         for backend in installed_backends():
-            if backend.adapter and backend.name in settings:
-                self.adapters[backend.name] = backend.adapter(
-                    self, backend.name, settings[backend.name]
-                )
+            if backend.adapter and backend.name in targets:
+                self.adapters[backend.name] = backend.adapter(self, backend.name)
         return self
 
     @functools.cached_property

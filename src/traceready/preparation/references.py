@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from torch import nn
 from traceready.analysis.scopes import Function
 from traceready.runtime.locations import is_user_file
 from traceready.runtime.private import is_fx_wrapped
-from traceready.runtime.reachable import user_classes
+from traceready.runtime.reachable import user_classes, words_of
 
 CALLABLES = (FunctionType, MethodType, staticmethod, classmethod, property, functools.partial)
 
@@ -120,3 +120,36 @@ def roots(model: nn.Module, shared: Container[int] = ()) -> Iterator[Any]:
         yield from vars(cls).values()
     for holder in found:
         yield from (value for _, _, value in slots(holder, shared))
+
+
+def named_from_forward(
+    model: nn.Module,
+    paths: Container[str],
+    *more: Any,
+    is_followed: Callable[[FunctionType], bool] = lambda function: True,
+) -> Iterator[FunctionType]:
+    """The functions in these files that a call of the model, or of `more`, may lead to.
+
+    It goes by names alone: a function leads to each member and global whose name it has.
+    """
+    members: dict[Any, list[Any]] = {}
+    objects = holders(model)
+    for cls in {base: None for holder in objects for base in user_classes(type(holder))}:
+        for name, value in vars(cls).items():
+            members.setdefault(name, []).append(value)
+    queue: list[Any] = [*more, *members.pop("forward", ()), *members.pop("__call__", ())]
+    queue += (value for holder in objects for _, _, value in slots(holder))
+    seen: set[int] = set()
+    for value in queue:
+        if not isinstance(value, CALLABLES) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        queue += parts(value)
+        if isinstance(value, FunctionType) and value.__code__.co_filename in paths:
+            if is_followed(value):
+                names = words_of(value)
+                queue += (member for name in names for member in members.pop(name, ()))
+                named = [value.__globals__.get(name) for name in names]
+                homes = (vars(one) for one in named if isinstance(one, ModuleType | type))
+                queue += [*named, *(home.get(name) for home in homes for name in names)]
+                yield value

@@ -13,16 +13,20 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from traceready.backends.export import conditions, private
+from traceready.backends.export.symbolic.rewriting import linked, rewrite
+from traceready.backends.export.symbolic.sizes import Sizes
+from traceready.backends.export.symbolic.tracing import traced
+from traceready.engine import rules_named
 from traceready.passes import NameConstants
 from traceready.preparation import Adapter
-from traceready.runtime import Backend, Call, Captured, Dims, overridden
+from traceready.preparation.recompiling import Recompiler
+from traceready.runtime import Backend, Call, Captured, Dims
 from traceready.runtime.backend import FrozenValues
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_program
 from traceready.runtime.nodes import eager_kind
 from traceready.runtime.private import flatten
-from traceready.verification import Verdict
-from traceready.verification.judging import Judge
+from traceready.targets import EXPORT
 
 
 def export(model: nn.Module, call: Call, dims: Dims) -> ExportedProgram:
@@ -57,13 +61,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 
 
 class ExportAdapter(Adapter):
-    """Guards the tests that export would get wrong at a size of 0 or 1.
-
-    Export also fixes an input size that leads to a size of 1, as before a 1x1 feature map. The
-    `setting` turns that off, for a model whose graph then accepts more inputs.
-    """
-
-    has_choice = True
+    """Keeps sizes free of needless guards, and guards the tests that turn at a size of 0 or 1."""
 
     def forward(self, function: FunctionType, instance: nn.Module | None) -> Any:
         if instance is None or not torch.compiler.is_compiling():
@@ -71,25 +69,27 @@ class ExportAdapter(Adapter):
 
         @functools.wraps(function)
         def helped(*args: Any, **kwargs: Any) -> Any:
-            with ExitStack() as stack:
-                if self.setting:
-                    stack.enter_context(private.ones_not_special())
-                if env := _shape_env((args, kwargs)):
-                    stack.enter_context(private.unguarded_tests(env, conditions.guard_small_sizes))
-                    names = {"isinstance": _isinstance}
-                    stack.enter_context(self.preparation.builtins_replaced(instance, names))
-                return function(*args, **kwargs)
+            run = functools.partial(function, *args, **kwargs)
+            if not (found := private.tracing_of(leaf for _, leaf in flatten((args, kwargs))[0])):
+                return run()
+            ignored = self.preparation.ignored
+            env, fakes = found
+            watching = functools.partial(private.unguarded_tests, env, conditions.guard_small_sizes)
+            codes = {} if "shape-branch" in ignored else self._recompiler.codes(instance, function)
+            codes = {function: linked(code) for function, code in codes.items()}
+            for_onnx = self.target != EXPORT or torch.onnx.is_in_onnx_export()
+            names = {"isinstance": _isinstance}
+            with self.preparation.builtins_replaced(instance, names), private.guards_located(env):
+                if rules_named("sizes") <= ignored:
+                    with watching():
+                        return run()
+                return traced(run, [args, kwargs], Sizes(env, fakes), codes, watching, for_onnx)
 
         return helped
 
-    def judged(self, attempt: Callable[[], Judge]) -> Judge:
-        usual = attempt()
-        if usual.verdict is not Verdict.STATIC:
-            return usual
-        with overridden(self, setting=True):
-            freed = attempt()
-        self.setting = not freed.is_worse_than(usual) and len(freed.faults) < len(usual.faults)
-        return freed if self.setting else usual
+    @functools.cached_property
+    def _recompiler(self) -> Recompiler:
+        return Recompiler(self.preparation.shadows.patches, rewrite)
 
 
 class Export(Backend):

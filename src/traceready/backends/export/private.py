@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from traceback import FrameSummary
 from typing import Any, TypeAlias
 
@@ -13,6 +14,8 @@ from traceready.runtime import Location, Locator, overridden
 from traceready.runtime.locations import in_text, is_user_file
 
 ShapeEnv: TypeAlias = Any
+
+_HERE = str(Path(__file__).parent)
 
 ASSERT_SIZES = torch.ops.aten._assert_scalar.default
 ASSERT_CONTENTS = (torch.ops.aten._assert_async.msg, torch.ops.aten._assert_async.default)
@@ -32,6 +35,14 @@ def shape_env_of(values: Iterable[Any]) -> ShapeEnv | None:
         size for value in values if torch.is_tensor(value) for size in value.shape
     )
     return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+
+
+def tracing_of(values: Iterable[Any]) -> tuple[ShapeEnv, Any] | None:
+    """That record, and the mode that makes their fake tensors."""
+    for value in values:
+        if (env := shape_env_of([value])) and (fakes := getattr(value, "fake_mode", None)):
+            return env, fakes
+    return None
 
 
 def expressions(size: Any) -> tuple[Any, Any]:
@@ -84,11 +95,11 @@ def unguarded_tests(
 
 
 def _asker() -> Any:
-    """The innermost frame outside this file and torch's arithmetic on symbols."""
+    """The innermost frame outside this package and torch's arithmetic on symbols."""
     from torch.fx.experimental.symbolic_shapes import uninteresting_files
 
-    frame, passed = sys._getframe(1), {__file__, *uninteresting_files()}
-    while frame.f_back and frame.f_code.co_filename in passed:
+    frame, passed = sys._getframe(1), uninteresting_files()
+    while frame.f_back and ((path := frame.f_code.co_filename) in passed or path.startswith(_HERE)):
         frame = frame.f_back
     code = frame.f_code
     return FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False)

@@ -1,0 +1,1 @@
+"""Keeps the sizes of an export free: fewer guards, and each of them needed."""

@@ -1,0 +1,67 @@
+"""Exact replacements for operators that ONNX cannot express at a dynamic size."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+aten = torch.ops.aten
+
+
+def _roll(tensor: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
+    """`roll` by an amount that follows from a size."""
+    if not dims or not any(isinstance(shift, torch.SymInt) for shift in shifts):
+        return None
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = tensor.shape[dim]
+        index = torch.arange(size, device=tensor.device) - shift % size
+        tensor = tensor.index_select(dim, torch.where(index < 0, index + size, index))
+    return tensor
+
+
+def _adaptive_pool(tensor: torch.Tensor, grid: Sequence[Any], is_max: bool) -> Any:
+    """Pool one axis after another. Cell `i` of `m` covers `floor(i * n / m)` to `ceil(...)`."""
+    if not any(isinstance(n, torch.SymInt) for n in (*tensor.shape[-len(grid) :], *grid)):
+        return None
+    result = tensor
+    for dim, cells in enumerate(grid, tensor.dim() - len(grid)):
+        size = tensor.shape[dim]
+        if type(cells) is int and cells == 1:
+            result = result.amax(dim, keepdim=True) if is_max else result.mean(dim, keepdim=True)
+            continue
+        count = torch.full((), cells, dtype=torch.int64, device=tensor.device)
+        steps = torch.arange(cells, device=tensor.device)[:, None] * size
+        starts, ends = steps // count, (steps + size + count - 1) // count
+        index = starts + torch.arange((size + cells - 1) // cells + 1, device=tensor.device)
+        windows = result.movedim(dim, -1).index_select(-1, torch.minimum(index, ends - 1).flatten())
+        windows = windows.unflatten(-1, index.shape)
+        if is_max:  # A repeat of the last element changes no maximum.
+            pooled = windows.amax(-1)
+        else:
+            pooled = torch.where(index < ends, windows, 0).sum(-1) / (ends - starts)[:, 0]
+        result = pooled.movedim(-1, dim)
+    return result.contiguous()
+
+
+ALWAYS: dict[Any, Callable[..., Any]] = {aten.roll.default: _roll}
+"""For each operator, a function that gives its result, or None if it needs no replacement."""
+
+FOR_ONNX = ALWAYS | {
+    getattr(aten, f"adaptive_avg_pool{rank}d").default: partial(_adaptive_pool, is_max=False)
+    for rank in (1, 2, 3)
+}
+
+
+def adaptive_max_pool(function: Any, args: Any, kwargs: Any) -> Any:
+    """The same for `F.adaptive_max_pool2d` and its kind, if nobody wants the indices."""
+    name = getattr(function, "__name__", "")
+    if not name.startswith("adaptive_max_pool") or not name.endswith("d") or len(args) != 2:
+        return None
+    (tensor, grid), rank = args, int(name[-2])
+    grid = grid if isinstance(grid, Sequence) else [grid] * rank
+    grid = [
+        n if cells is None else cells for cells, n in zip(grid, tensor.shape[-rank:], strict=True)
+    ]
+    is_plain = function.__module__ == "torch.nn.functional" and not any(kwargs.values())
+    return _adaptive_pool(tensor, grid, is_max=True) if is_plain else None
