@@ -90,10 +90,15 @@ class Callers:
                 if (call := other.call_of(node)) and self._callee(call, other) is method:
                     yield other, call
         scopes = [user.top, *(f for f in user.functions if not f.cls or f.name == "__init__")]
+        if method.name == "__init__" and method.cls:
+            words = {method.cls.name, *user.aliases}
+            near = {scope for word in words for scope in user.scopes_with(word)}
+            scopes = [scope for scope in scopes if scope in near]
         for scope in scopes:
             for call in scope.index.of(ast.Call):
                 if method.name == "__init__":
-                    if self.names.resolve(call.func, scope) is method.cls:
+                    is_named = syntax.last_name(call.func) in words
+                    if is_named and self.names.resolve(call.func, scope) is method.cls:
                         yield scope, call
                 elif self._callee(call, scope) is method:
                     yield scope, call

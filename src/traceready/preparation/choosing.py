@@ -17,6 +17,7 @@ from traceready.runtime import overridden, summarise
 Check = Callable[[nn.Module], str | None]
 
 _ON_EXAMPLE = "eager, on the example"
+_MODULES_OF_A_BLOCK = 25
 
 
 class Chooser:
@@ -73,10 +74,21 @@ class Chooser:
         checks[f"eager, on {count} derived inputs"] = comparer.on_other_inputs
         if comparer.training.expected[0] is not None:
             checks["outputs and gradients in training mode"] = comparer.in_training
+        if not comparer.deadline.is_waived and not self._is_worth_capturing():
+            self.notes.append(
+                "All fixes are safe ones, so no target was captured. `check=` does that."
+            )
+            return checks
         for target in targets:
             check = functools.partial(comparer.on_target, target=target, unfixed=self._unfixed)
             checks[f"{target} is no worse for the fixes"] = check
         return checks
+
+    def _is_worth_capturing(self) -> bool:
+        """Whether captures are quick, or a fix has an assumption that only they can test."""
+        fixes = (fix for group in self.builder.fixes(()).values() for fix in group)
+        is_block = len(list(self.builder.model.modules())) <= _MODULES_OF_A_BLOCK
+        return is_block or any(fix.finding.fix != "safe" for fix in fixes)
 
     def _candidate(self, also_dropped: Iterable[Group] = ()) -> Candidate | str:
         dropped = frozenset({*self.dropped, *also_dropped})

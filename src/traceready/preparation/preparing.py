@@ -14,6 +14,7 @@ from traceready.preparation.observing import observe
 from traceready.preparation.report import Changes
 from traceready.preparation.shadows import origin_of, uninstall
 from traceready.runtime import Call, backend_of, copy_model, unavailable
+from traceready.runtime.ownership import searching_once
 from traceready.runtime.preserving import preserved
 from traceready.targets import TARGETS, parse_targets
 
@@ -48,6 +49,7 @@ def prepare(
     )
 
 
+@searching_once()
 def best_candidate(
     model: nn.Module,
     call: Call,

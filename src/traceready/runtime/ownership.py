@@ -7,6 +7,8 @@ be pointed elsewhere. A method cannot, since all the instances of a class have t
 
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -31,6 +33,19 @@ from traceready.runtime.reachable import (
 )
 
 
+_SEARCHED: ContextVar[dict[int, Any]] = ContextVar("searched")
+
+
+@contextmanager
+def searching_once() -> Iterator[None]:
+    """For many copies of one model: search the code of its classes only for the first."""
+    token = _SEARCHED.set(_SEARCHED.get({}))
+    try:
+        yield
+    finally:
+        _SEARCHED.reset(token)
+
+
 class Ownership:
     """With `share_globals`, all data that the model's functions name as a global stays shared."""
 
@@ -43,8 +58,9 @@ class Ownership:
         functions = (value for value in self.reached if is_a(value, FunctionType))
         self._words = {word for function in functions for word in words_of(function)}
         pinned = Walk(self._fixed_names(share_globals), self._beyond_modules)
-        stays = [value for value in pinned if self._can_stay(value)]
-        self.shared: dict[int, Any] = {id(one): one for one in stays if one in self.reached}
+        by_classes = self._named_by_classes()
+        stays = (one for one in self.reached if one in pinned or id(one) in by_classes)
+        self.shared: dict[int, Any] = {id(one): one for one in stays if self._can_stay(one)}
         """By id, the objects that the copy has in common with the model."""
         own = [one for one in self.held if id(one) not in self.shared and _has_state(one)]
         tied = set(map(id, own))
@@ -70,10 +86,19 @@ class Ownership:
             if not (is_outside and isinstance(step, str) and step not in self._words):
                 yield source
 
+    def _named_by_classes(self) -> dict[int, Any]:
+        """By id, all that the model's classes lead to. In a library, that is most of its code."""
+        known = _SEARCHED.get({})
+
+        def onwards(value: Any) -> Steps:
+            return () if id(value) in known else self._beyond_modules(value)
+
+        classes = {base for kind in set(map(type, self.reached)) for base in user_classes(kind)}
+        known |= Walk((one for cls in classes for one in class_members(cls)), onwards).found
+        return known
+
     def _fixed_names(self, share_globals: bool) -> Iterator[tuple[str, Any]]:
-        """What is named by code that no copy can redirect."""
-        for cls in {base for kind in set(map(type, self.reached)) for base in user_classes(kind)}:
-            yield from class_members(cls)
+        """What is named by functions that no copy can redirect."""
         for value in self.reached:
             if type(value) is MethodType:
                 yield "__func__", value.__func__

@@ -14,6 +14,7 @@ from traceready.passes.pipeline import pass_name, run_pass
 from traceready.preparation.preparing import best_candidate
 from traceready.runtime import Call, Captured, CaptureError, Dims, capture_graph, quiet, summarise
 from traceready.runtime.backend import require_target
+from traceready.runtime.ownership import searching_once
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
 
 _NOT_FOR_CAPTURE = ("targets", "eager", "placement")
@@ -51,7 +52,9 @@ def capture(
     Raises:
         VerificationError: No graph was equal to the model. The error has the report.
     """
-    outcome = Capturer(model, Call.of(model, args, kwargs), target, ignore, options, guards).run()
+    with searching_once():
+        call = Call.of(model, args, kwargs)
+        outcome = Capturer(model, call, target, ignore, options, guards).run()
     for caveat in outcome.caveats:
         warnings.warn(f"traceready.capture: {caveat}", stacklevel=2)
     return outcome.graph.program

@@ -21,14 +21,6 @@ ASSERT_SIZES = torch.ops.aten._assert_scalar.default
 ASSERT_CONTENTS = (torch.ops.aten._assert_async.msg, torch.ops.aten._assert_async.default)
 
 
-def ones_not_special() -> AbstractContextManager[None]:
-    """Stop export from fixing a size at 1 merely because the example makes it 1."""
-    from torch.fx.experimental import _config
-
-    patch: AbstractContextManager[None] = _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    return patch
-
-
 def shape_env_of(values: Iterable[Any]) -> ShapeEnv | None:
     """The record behind the symbolic sizes of these tensors, if they have any."""
     sizes: Iterable[Any] = (

@@ -9,17 +9,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.backends.export import export
+from traceready.backends.export import ExportAdapter, export
 from traceready.backends.export.conditions import (
     conditions_of,
     content_checks,
     frozen_in,
     tensor_inputs,
 )
-from traceready.backends.export.private import ones_not_special
+from traceready.backends.export.symbolic.lowering import sizes_kept_free
 from traceready.backends.onnx.session import Session, align, runs_on_cuda
-from traceready.log import swallowing
-from traceready.runtime import Backend, Call, Captured, Dims, copy_model
+from traceready.runtime import Backend, Call, Captured, Dims
 from traceready.runtime.backend import FrozenValues
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.locations import in_text
@@ -33,6 +32,7 @@ class Onnx(Backend):
     entry_point = "onnx.ONNXProgram"
     program_type = "torch.onnx:ONNXProgram"
     packages = ("onnx", "onnxscript", "onnxruntime")
+    adapter = ExportAdapter
     takes_axes = has_own_random = True
     follows_mode = is_movable = is_quick = False
 
@@ -40,9 +40,7 @@ class Onnx(Backend):
         return torch.onnx.export(export(model, call, dims), dynamo=True, verbose=False)
 
     def best_program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
-        """Export with as few guards as will do, since all are kept, and compute sizes exactly."""
-        with swallowing("an export in which a size of 1 is not special"), ones_not_special():
-            return _converted(export(copy_model(model, share_weights=True), call.clone(), dims))
+        """Add no guard for what ONNX does not have, and compute sizes exactly."""
         return _converted(export(model, call, dims))
 
     def size_conditions(self, graph: Captured) -> list[SizeCondition]:
@@ -117,7 +115,8 @@ def _converted(exported: torch.export.ExportedProgram) -> Any:
     from traceready.backends.onnx.corrections import correct
 
     lost = list(content_checks(exported))
-    program: Any = torch.onnx.export(exported, dynamo=True, verbose=False, optimize=False)
+    with sizes_kept_free(exported):
+        program: Any = torch.onnx.export(exported, dynamo=True, verbose=False, optimize=False)
     correct(program.model.graph, program.exported_program.graph)
     program.optimize()
     program.model.meta[_LOST_CHECKS] = lost

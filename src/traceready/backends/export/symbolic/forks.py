@@ -56,8 +56,11 @@ def negated(value: Any) -> Any:
     return not value if (test := _open(value)) is None else torch.sym_not(test)
 
 
-def joined(is_or: bool, *operands: Callable[[], Any]) -> Any:
-    """`or`, or else `and`, in which an open operand does not settle whether the next is read."""
+def joined(is_or: bool, is_test: bool, *operands: Callable[[], Any]) -> Any:
+    """`or`, or else `and`, in which an open operand does not settle whether the next is read.
+
+    Unless it `is_test`, the result is symbolic only if the last operand is, as in Python.
+    """
     tests: list[Any] = []
     for operand in operands:
         try:
@@ -73,6 +76,8 @@ def joined(is_or: bool, *operands: Callable[[], Any]) -> Any:
         is_plain = type(value) in (bool, int, type(None)) or (
             isinstance(value, torch.SymBool | torch.SymInt) and example_of(value) is not None
         )
+        if not is_test and operand is operands[-1]:
+            is_plain = value is is_or
         while tests and not is_plain:
             if bool(tests.pop(0)) == is_or:
                 return is_or
@@ -96,7 +101,7 @@ def compared(is_equal: bool, a: Any, b: Any) -> Any:
     if _are_sizes(a) and _are_sizes(b) and len(a) == len(b) > 0:
         if isinstance(a, list) == isinstance(b, list):
             return joined(
-                not is_equal, *_thunks(map(operator.eq if is_equal else operator.ne, a, b))
+                not is_equal, True, *_thunks(map(operator.eq if is_equal else operator.ne, a, b))
             )
     return a == b if is_equal else a != b
 
@@ -111,7 +116,7 @@ def reduced(function: Any, *args: Any) -> Any:
         if name in ("min", "max") and _are_sizes(values) and torch.SymInt in map(type, values):
             return reduce(torch.sym_min if name == "min" else torch.sym_max, values)
         if name in ("any", "all") and _are_sizes(values) and values:
-            return negated(negated(joined(name == "any", *_thunks(values))))
+            return negated(negated(joined(name == "any", True, *_thunks(values))))
     return function(*args)
 
 

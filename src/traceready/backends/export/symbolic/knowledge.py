@@ -42,7 +42,8 @@ class Knowledge:
     """Proves and simplifies. Facts are sympy tests; each symbol is a size, and so at least 1."""
 
     def __init__(self, facts: Iterable[Any] = ()) -> None:
-        self.facts = tuple(part for fact in facts for part in sympy.And.make_args(fact))
+        plain = (sympy.to_nnf(fact, simplify=False) for fact in facts)
+        self.facts = tuple(part for fact in plain for part in sympy.And.make_args(fact))
         self.normal: Callable[[Any], Any] = cache(self._normal)
         """The one spelling of a formula."""
         self.decide: Callable[[Any], bool | None] = cache(self._decide)
@@ -156,8 +157,9 @@ class Knowledge:
     def _decide(self, test: Any) -> bool | None:
         if test in (sympy.true, sympy.false):
             return bool(test)
-        if test in self.facts or sympy.Not(test) in self.facts:
-            return test in self.facts
+        for outcome, claim in ((True, test), (False, sympy.Not(test))):
+            if sympy.to_nnf(claim, simplify=False) in self.facts:
+                return outcome
         if (outcomes := self._listed(test)) is not None:
             return None if outcomes.any() != outcomes.all() else bool(outcomes[0])
         if isinstance(test, sympy.And | sympy.Or | sympy.Not):

@@ -68,10 +68,10 @@ class Operators:
         # If the example has a length of 1, go on as if it had not, unless the operator minds.
         has_one = any(example_of(number) in (0, 1) for number in numbers)
         pretends = has_one and self._rehearsal(operator, args, kwargs, lengths)
-        result, questions = self._asking(record, lengths if pretends else None)
+        result, questions = self.asking(record, lengths if pretends else None)
         if not all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
             needed = questions
-        elif needed := self._unsettled(questions, lengths := lengths | lengths_of(result)):
+        elif needed := self.unsettled(questions, lengths := lengths | lengths_of(result)):
             rehearsal = self._rehearsal(operator, args, kwargs, lengths)
             if rehearsal and rehearsal.shapes and rehearsal.shapes == _shapes(result):
                 self._about_layout |= needed
@@ -98,7 +98,7 @@ class Operators:
             and all(tensor.layout is torch.strided for tensor in tensors_in(given))
         )
 
-    def _asking(self, run: Callable[[], Any], lengths: Lengths | None) -> tuple[Any, Questions]:
+    def asking(self, run: Callable[[], Any], lengths: Lengths | None) -> tuple[Any, Questions]:
         """Answer as the example would, or as is ordinary for these `lengths`."""
         questions: Questions = {}
 
@@ -112,7 +112,7 @@ class Operators:
         with self.sizes.answered_by(answer):
             return run(), questions
 
-    def _unsettled(self, questions: Questions, lengths: Lengths) -> Questions:
+    def unsettled(self, questions: Questions, lengths: Lengths) -> Questions:
         known = self.sizes.known
         return {f: v for f, v in questions.items() if not ordinarily(as_test(f, v), lengths, known)}
 
@@ -129,7 +129,7 @@ class Operators:
                 return operator(*given[0], **given[1])
 
             with swallowing("rehearsing an operator"), private.uncached(self.sizes.fakes):
-                result, questions = self._asking(run, lengths)
+                result, questions = self.asking(run, lengths)
                 if all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
                     self._rehearsals[key] = _Rehearsal(_shapes(result), questions)
         return self._rehearsals[key]

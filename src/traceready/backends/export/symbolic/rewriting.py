@@ -101,14 +101,14 @@ def _is_a_comparison(value: ast.expr) -> bool:
     return isinstance(value, ast.Compare) or isinstance(getattr(value, "op", None), ast.Not)
 
 
-def _as_test(test: ast.expr) -> ast.expr:
-    """An expression of which only the truth matters."""
+def _as_test(test: ast.expr, is_test: bool = True) -> ast.expr:
+    """An expression of which only the truth matters, or else one that is made of comparisons."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return _call("negated", _as_test(test.operand))
     if isinstance(test, ast.BoolOp):
         if all(map(_only_reads, test.values[1:])) and _can_wait(test):
-            operands = (_later(_as_test(value)) for value in test.values)
-            return _call("joined", isinstance(test.op, ast.Or), *operands)
+            operands = (_later(_as_test(value, is_test)) for value in test.values)
+            return _call("joined", isinstance(test.op, ast.Or), is_test, *operands)
     return test
 
 
@@ -117,7 +117,8 @@ class _Expressions(ast.NodeTransformer):
         return node  # A lambda would not see its variables.
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self.generic_visit(_as_test(node) if _is_a_comparison(node) else node)
+        is_plain = all(map(_is_a_comparison, node.values[:-1]))
+        return self.generic_visit(_as_test(node, is_test=False) if is_plain else node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)

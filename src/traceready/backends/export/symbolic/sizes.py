@@ -9,6 +9,7 @@ import torch
 
 from traceready.backends.export.symbolic import private, tables
 from traceready.backends.export.symbolic.knowledge import Knowledge
+from traceready.backends.export.symbolic.polynomials import terms
 from traceready.backends.export.symbolic.private import Max, Min, example_of, formula_of
 from traceready.runtime import overridden
 
@@ -57,7 +58,7 @@ class Sizes:
         ):
             yield
 
-    def answered_by(self, answer: Answer) -> Any:
+    def answered_by(self, answer: Answer | None) -> Any:
         """For a while, have `answer` reply to each question, with no guard."""
         return overridden(self, _answer=answer)
 
@@ -86,6 +87,10 @@ class Sizes:
         test = as_test(formula, value)
         if not self.known.decide(test):
             self.on_guard(test)
+            if test.is_Relational and test.lhs.is_integer and not test.rhs.is_number:
+                gap = terms(self.known.normal(test.lhs - test.rhs)).items()
+                sides = ([p * c * sign for p, c in gap if c * sign > 0] for sign in (1, -1))
+                test = test.func(*(sympy.Add(*side) for side in sides))
             if len(test.free_symbols) == 1:
                 test = tables.plainly(test, self.known.allowed(*test.free_symbols))
             private.add_guard(self.env, test, True)
