@@ -90,12 +90,15 @@ class Reference:
     @classmethod
     def of(cls, build: Builder, example: Arguments) -> "Reference | None":
         """None for a model that returns no tensor, or does not repeat its own results."""
-        inputs = [example, *_other_inputs(_with_noise(build), example)]
-        model = _with_noise(build)
-        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-        found = cls(weights, inputs, [outputs(model, arguments) for arguments in inputs])
+        found = cls.on(build, [example, *_other_inputs(_with_noise(build), example)])
         repeats = found.replay(found.restored(build), 0).verdict == OK
         return found if repeats and found.expected[0] else None
+
+    @classmethod
+    def on(cls, build: Builder, inputs: list[Arguments]) -> "Reference":
+        model = _with_noise(build)
+        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        return cls(weights, inputs, [outputs(model, arguments) for arguments in inputs])
 
     def restored(self, build: Builder) -> nn.Module:
         model = _built(build)
@@ -171,7 +174,7 @@ def _varying(inputs: list[Arguments]) -> list[list[int]]:
     ]
 
 
-def _exported(
+def exported(
     model: nn.Module, inputs: list[Arguments], strict: bool = False
 ) -> torch.export.ExportedProgram:
     example, dynamic = copied(inputs[0]), torch.export.ShapesCollection()
@@ -200,7 +203,7 @@ def _legacy_onnx(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any
 
 
 def _onnx(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
-    return torch.onnx.export(_exported(model, inputs), dynamo=True, verbose=False)
+    return torch.onnx.export(exported(model, inputs), dynamo=True, verbose=False)
 
 
 def _compiled(model: nn.Module, inputs: list[Arguments]) -> Callable[..., Any]:
@@ -212,9 +215,9 @@ _CAPTURES: dict[str, Callable[[nn.Module, list[Arguments]], Callable[..., Any]]]
     "fx": _fx,
     "trace": _trace,
     "script": lambda model, inputs: torch.jit.script(model),
-    "export": lambda model, inputs: _exported(model, inputs).module(),
+    "export": lambda model, inputs: exported(model, inputs).module(),
     "onnx": _onnx,
     "compile": _compiled,
-    "strict-export": lambda model, inputs: _exported(model, inputs, strict=True).module(),
+    "strict-export": lambda model, inputs: exported(model, inputs, strict=True).module(),
     "legacy-onnx": _legacy_onnx,
 }

@@ -80,7 +80,7 @@ class ExportAdapter(Adapter):
             for_onnx = self.target != EXPORT or torch.onnx.is_in_onnx_export()
             names = {"isinstance": _isinstance}
             with self.preparation.builtins_replaced(instance, names), private.guards_located(env):
-                if rules_named("sizes") <= ignored:
+                if ignored and rules_named("sizes") <= ignored:
                     with watching():
                         return run()
                 return traced(run, [args, kwargs], Sizes(env, fakes), codes, watching, for_onnx)

@@ -222,10 +222,9 @@ class Knowledge:
         if isinstance(variable, FloorDiv) and variable.args[1].is_Integer:
             top = self._least(variable.args[0])
             return top if top == -math.inf else top // int(variable.args[1])
-        is_natural = isinstance(variable, FloorDiv) and self._are_natural(*variable.args)
-        return (
-            1 if variable.is_positive else 0 if is_natural or variable.is_nonnegative else -math.inf
-        )
+        if isinstance(variable, FloorDiv):
+            return 0 if min(map(self._least, variable.args)) >= 0 else -math.inf
+        return 1 if variable.is_positive else 0 if variable.is_nonnegative else -math.inf
 
 
 _NOTHING = Knowledge()

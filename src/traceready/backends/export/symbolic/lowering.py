@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from traceready.analysis.vocabulary import words
 from traceready.backends.export.private import tracing_of
 from traceready.backends.export.symbolic import private
-from traceready.backends.export.symbolic.operators import Operators, lengths_of, symbolic_in
+from traceready.backends.export.symbolic.operators import Operators, symbolic_in
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.runtime.private import operator_name
 
@@ -39,11 +39,13 @@ class _Lowering(TorchFunctionMode):
         if not private.is_aten(func) or not all(map(self.sizes.is_from_shapes, numbers)):
             with self.sizes.answered_by(None):
                 return run()
-        lengths = lengths_of((args, kwargs))
+        lengths = self.operators.lengths_of((args, kwargs))
         result, questions = self.operators.asking(run, lengths)
         name = operator_name(func).removesuffix("_")
         if not (func.is_view or torch.Tag.pointwise in func.tags or name in _ONE_FORMULA):
-            for question in self.operators.unsettled(questions, lengths | lengths_of(result)).items():
+            for question in self.operators.unsettled(
+                questions, lengths | self.operators.lengths_of(result)
+            ).items():
                 self.sizes.require(*question)
         for formula, value in questions.items():
             if not isinstance(value, bool):  # A size that has become a number.

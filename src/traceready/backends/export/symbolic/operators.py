@@ -42,11 +42,6 @@ def symbolic_in(tree: Any) -> Iterator[Any]:
                 yield number
 
 
-def lengths_of(tree: Any) -> Lengths:
-    numbers = (one for one in symbolic_in(tree) if isinstance(one, torch.SymInt))
-    return lengths_in(map(formula_of, numbers))
-
-
 def _shapes(tree: Any) -> list[Any]:
     return [tuple(map(formula_of, tensor.shape)) for tensor in tensors_in(tree)]
 
@@ -64,14 +59,14 @@ class Operators:
         numbers = list(symbolic_in((args, kwargs)))
         if not numbers or not self._is_understood(operator, (args, kwargs), numbers):
             return record()
-        lengths = lengths_of((args, kwargs))
+        lengths = self.lengths_of((args, kwargs))
         # If the example has a length of 1, go on as if it had not, unless the operator minds.
         has_one = any(example_of(number) in (0, 1) for number in numbers)
         pretends = has_one and self._rehearsal(operator, args, kwargs, lengths)
         result, questions = self.asking(record, lengths if pretends else None)
         if not all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
             needed = questions
-        elif needed := self.unsettled(questions, lengths := lengths | lengths_of(result)):
+        elif needed := self.unsettled(questions, lengths := lengths | self.lengths_of(result)):
             rehearsal = self._rehearsal(operator, args, kwargs, lengths)
             if rehearsal and rehearsal.shapes and rehearsal.shapes == _shapes(result):
                 self._about_layout |= needed
@@ -83,6 +78,9 @@ class Operators:
             for size in _shapes(result)[0][2:]:
                 self.sizes.learn(size >= 1)
         return result
+
+    def lengths_of(self, tree: Any) -> Lengths:
+        return lengths_in(map(formula_of, symbolic_in(tensors_in(tree))), self.sizes.known)
 
     def guard_layouts(self) -> None:
         """Add the guards that were left out, because the model is about to read a stride."""

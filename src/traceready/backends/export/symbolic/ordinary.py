@@ -18,8 +18,15 @@ Lengths = frozenset[Any]
 """The irreducible factors of the lengths of some axes."""
 
 
-def lengths_in(sizes: Iterable[Any]) -> Lengths:
-    return frozenset(factor for size in sizes for factor in factored(size)[1])
+def lengths_in(sizes: Iterable[Any], known: Knowledge) -> Lengths:
+    """A factor is left out if its sign is not known."""
+    found = set()
+    for count, factors in map(factored, sizes):
+        if len(factors) == 1:
+            found.add(factors[0] if count > 0 else -factors[0])
+        else:
+            found.update(one for f in factors for one in (f, -f) if known.least(one) >= 0)
+    return frozenset(found)
 
 
 @lru_cache(4096)
@@ -58,7 +65,8 @@ def _simplifications(gap: Any, lengths: Lengths) -> Iterable[tuple[Any, Any]]:
 def _times_lengths(polynomial: Any, lengths: Lengths) -> int:
     """`k` if the polynomial is `k` times a product of lengths, and else 0."""
     count, factors = factored(polynomial)
-    return count if factors and lengths.issuperset(factors) else 0
+    signs = ((factor in lengths) - (-factor in lengths) for factor in factors)
+    return count * math.prod(signs) if factors else 0
 
 
 def _sign(gap: Any, lengths: Lengths, known: Knowledge) -> int:

@@ -24,7 +24,8 @@ __all__ = ["FloorDiv", "Max", "Min", "Mod", "PythonMod", "tree_leaves", "tree_ma
 
 aten = torch.ops.aten
 
-_CHECKS = (aten._assert_tensor_metadata.default, aten._assert_scalar.default)
+ASSERT_SIZES = aten._assert_scalar.default
+_CHECKS = (aten._assert_tensor_metadata.default, ASSERT_SIZES)
 _ROUNDINGS = {
     functions.TruncToInt: math.trunc,
     functions.FloorToInt: math.floor,

@@ -65,8 +65,10 @@ class Recording(TorchFunctionMode):
                 self.operators.guard_layouts()
             elif func is torch.Tensor.contiguous and any(True for _ in symbolic_in(args)):
                 return aten.contiguous.default(*args, **kwargs)  # The method may record nothing.
-            elif self.for_onnx:
-                if (pooled := substitutes.adaptive_max_pool(func, args, kwargs)) is not None:
+            elif (grid := substitutes.grid_of_max_pool(func, args, kwargs)) and (
+                self.for_onnx or any(isinstance(cells, torch.SymInt) for cells in grid)
+            ):
+                if (pooled := substitutes.adaptive_pool(args[0], grid, is_max=True)) is not None:
                     return pooled
         return func(*args, **kwargs)
 
@@ -126,7 +128,8 @@ class Recording(TorchFunctionMode):
         self.memory.note_use(given, written)
         if self.arms:
             is_own = self.arms[-1].own.issuperset(map(self.memory.home, written))
-            if not (is_own and is_harmless(op, args, kwargs)):
+            is_sure = op is private.ASSERT_SIZES and self.sizes.is_sure(args[0])
+            if not (is_sure or (is_own and is_harmless(op, args, kwargs))):
                 self.spoil_arms()
         result = self._recorded(op, args, kwargs)
         for tensor in tensors_in(result):

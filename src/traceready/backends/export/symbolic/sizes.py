@@ -43,6 +43,10 @@ class Sizes:
     def is_from_shapes(self, formula: Any) -> bool:
         return private.is_from_shapes(formula, self.env)
 
+    def is_sure(self, test: Any) -> bool:
+        """Whether a truth value is true at every size."""
+        return self.is_from_shapes(formula := formula_of(test)) and bool(self.known.decide(formula))
+
     def learn(self, test: Any) -> None:
         """Note what an operator in the graph refuses to run without."""
         if not self.known.decide(test):
@@ -168,6 +172,8 @@ def either(test: Any, a: Any, b: Any, known: Knowledge) -> Any:
 
 def _candidates(test: Any, a: Any, b: Any) -> Iterator[Any]:
     yield from (a, b, Max(a, b, evaluate=False), Min(a, b, evaluate=False))
+    if (steps := tables.as_steps(test, a, b)) is not None:
+        yield steps
     for step in sorted({abs(number) for number in test.atoms(sympy.Integer)} - {0, 1}):
         yield from (private.PythonMod(a, step), private.PythonMod(b, step))
     for part in sorted(test.atoms(sympy.Rel), key=str) if (a - b).is_Integer else ():

@@ -5,8 +5,11 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 aten = torch.ops.aten
+
+_MAX_POOLS = (F.adaptive_max_pool1d, F.adaptive_max_pool2d, F.adaptive_max_pool3d)
 
 
 def _roll(tensor: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
@@ -20,7 +23,7 @@ def _roll(tensor: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int] = ())
     return tensor
 
 
-def _adaptive_pool(tensor: torch.Tensor, grid: Sequence[Any], is_max: bool) -> Any:
+def adaptive_pool(tensor: torch.Tensor, grid: Sequence[Any], is_max: bool) -> Any:
     """Pool one axis after another. Cell `i` of `m` covers `floor(i * n / m)` to `ceil(...)`."""
     if not any(isinstance(n, torch.SymInt) for n in (*tensor.shape[-len(grid) :], *grid)):
         return None
@@ -48,20 +51,20 @@ ALWAYS: dict[Any, Callable[..., Any]] = {aten.roll.default: _roll}
 """For each operator, a function that gives its result, or None if it needs no replacement."""
 
 FOR_ONNX = ALWAYS | {
-    getattr(aten, f"adaptive_avg_pool{rank}d").default: partial(_adaptive_pool, is_max=False)
+    getattr(aten, f"adaptive_avg_pool{rank}d").default: partial(adaptive_pool, is_max=False)
     for rank in (1, 2, 3)
 }
 
 
-def adaptive_max_pool(function: Any, args: Any, kwargs: Any) -> Any:
-    """The same for `F.adaptive_max_pool2d` and its kind, if nobody wants the indices."""
-    name = getattr(function, "__name__", "")
-    if not name.startswith("adaptive_max_pool") or not name.endswith("d") or len(args) != 2:
+def grid_of_max_pool(function: Any, args: Any, kwargs: Any) -> list[Any] | None:
+    """For a call of `F.adaptive_max_pool2d` or its kind, unless the indices are wanted.
+
+    Its operator takes only plain numbers, so the call has to be replaced before it gets there.
+    """
+    if function not in _MAX_POOLS or len(args) != 2 or any(kwargs.values()):
         return None
-    (tensor, grid), rank = args, int(name[-2])
-    grid = grid if isinstance(grid, Sequence) else [grid] * rank
-    grid = [
-        n if cells is None else cells for cells, n in zip(grid, tensor.shape[-rank:], strict=True)
-    ]
-    is_plain = function.__module__ == "torch.nn.functional" and not any(kwargs.values())
-    return _adaptive_pool(tensor, grid, is_max=True) if is_plain else None
+    (tensor, grid), rank = args, _MAX_POOLS.index(function) + 1
+    pairs = zip(
+        grid if isinstance(grid, Sequence) else [grid] * rank, tensor.shape[-rank:], strict=True
+    )
+    return [size if cells is None else cells for cells, size in pairs]

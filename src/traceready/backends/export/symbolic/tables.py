@@ -145,3 +145,23 @@ def as_one_quotient(polynomial: Any) -> Any:
         return polynomial
     whole = FloorDiv(size + offset, sympy.Integer(period), evaluate=False) if period > 1 else size
     return start + rise * whole
+
+
+def as_steps(test: Any, a: Any, b: Any) -> Any:
+    """`a if test else b` as a sum of quotients, if all are in one symbol and repeat from 0 on."""
+    symbols = sympy.Tuple(test, a, b).free_symbols
+    choice, yes, no = map(table_of, (test, a, b)) if len(symbols) == 1 else (None,) * 3
+    if not (choice and yes and no and yes.slope == no.slope):
+        return None
+    values = numpy.where(choice.values, yes.values, no.values)
+    period, rises = math.lcm(choice.period, yes.period, no.period), numpy.diff(values)
+    if period > LONGEST_PERIOD or not numpy.array_equal(rises[period:], rises[:-period]):
+        return None
+    (size,), result = symbols, sympy.Integer(int(values[0]))
+    for step in sympy.divisors(period):  # Whatever rises at least that often comes out first.
+        for offset in range(step):
+            same = rises[step - 1 - offset : period : step]
+            rise = int(numpy.median(same)) if same.all() else 0
+            result += rise * FloorDiv(size + offset, sympy.Integer(step), evaluate=False)
+            same -= rise
+    return result
