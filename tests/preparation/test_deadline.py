@@ -1,12 +1,13 @@
 """Work that the user has not asked for is given up when it is slow, and leaves nothing behind."""
 
+import io
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
-from traceready import prepare
+from traceready import changes, prepare
 from traceready.preparation.deadline import SECONDS, Deadline, TooSlow
 
 
@@ -42,3 +43,27 @@ def test_a_passed_deadline_lets_the_gradient_mode_be_restored(runs):
             runs.append(None)
             x.sum()
         assert torch.is_grad_enabled()
+
+
+class Halves(nn.Module):
+    def forward(self, x):
+        return x.reshape(int(x.shape[0] * 2), -1).relu()
+
+
+def test_slow_eager_checks_of_a_fix_are_given_up_and_not_reported_as_run(runs):
+    with nn.modules.module.register_module_forward_hook(lambda *_: runs.append(None)):
+        report = changes(prepare(Halves(), (torch.randn(2, 4),)))
+    assert report.diff and report.checked == ["eager, on the example"]
+    assert "Not checked: other inputs, training and the targets" in str(report)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_call_shows_its_steps_on_a_terminal_and_clears_them(is_terminal, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr("traceready.runtime.progress.QUIET_SECONDS", 0)
+    prepare(Halves(), (torch.randn(2, 4),), targets="fx")
+    shown = stream.getvalue()
+    assert ("traceready: checking: fx is no worse" in shown) is is_terminal
+    assert "\n" not in shown and not shown.rstrip("\r").rpartition("\r")[2].strip()

@@ -96,7 +96,7 @@ def test_a_declared_axis_must_stay_dynamic():
 def test_onnx_gets_fewer_dynamic_axes_where_it_would_be_silently_wrong():
     class Parity(nn.Module):
         def forward(self, x):
-            return x + 1 if x.shape[1] > 4 else x - 1
+            return x + 1 if x.shape[1] > 4 else x.sort()[0]
 
     with pytest.warns(UserWarning, match=r"x \[1\]"):
         program = capture(Parity().eval(), (torch.randn(2, 6),), "onnx")

@@ -29,7 +29,7 @@ class Model(nn.Module):
         return x.sin()
 """
 X = torch.randn(4, 20)
-WINDOW = "x = x.cumsum(1) if x.shape[1] > 64 else x"
+WINDOW = "x = x.sort(1)[0] if x.shape[1] > 64 else x"  # No graph would compute both arms.
 
 
 def model_with(*lines):
@@ -92,7 +92,7 @@ def test_the_saved_file_is_valid_onnx_and_names_no_folder(in_project, tmp_path, 
 
 @pytest.mark.parametrize("target", ["export", "onnx"])
 @pytest.mark.parametrize(
-    "line", ["x = x + 1 if x.size(0) > 1 else x", "x = x.squeeze(); x = x + x.ndim"]
+    "line", ["x = x.sort()[0] if x.size(0) > 1 else x", "x = x.squeeze(); x = x + x.ndim"]
 )
 def test_a_graph_that_is_wrong_for_a_batch_of_one_raises(target, line):
     graph, said = captured(model := model_with(line), target)
@@ -103,7 +103,7 @@ def test_a_graph_that_is_wrong_for_a_batch_of_one_raises(target, line):
 
 
 def test_the_guard_on_a_size_of_one_survives_saving(tmp_path):
-    model = model_with("if x.size(0) == 1:", "    x = x + 1")
+    model = model_with("if x.size(0) == 1:", "    x = x.sort()[0]")
     stock = torch.export.export(prepare(model, (X,)), (X,), dynamic_shapes=({0: Dim("n")},))
     for program in (stock, capture(model_with("x = x.squeeze(0); x = x + x.ndim"), (X,))):
         torch.export.save(program, tmp_path / "graph.pt2")

@@ -24,6 +24,7 @@ from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
 from traceready.runtime import copy_model
 from traceready.runtime.ownership import Ownership
+from traceready.runtime.progress import announce
 from traceready.runtime.reachable import held_by
 from traceready.source import SourceError, collector_paused
 
@@ -125,6 +126,7 @@ class Builder:
         return self._outcomes[file.path, approval]
 
     def _fixed(self, file: SourceFile, approval: Approval, evidence: Evidence) -> Outcome:
+        announce(f"reading {Path(file.path).name}")
         return fix_text(
             file.text,
             self.selection,

@@ -13,10 +13,12 @@ from traceready.preparation.deadline import SECONDS, TooSlow
 from traceready.preparation.example import SMALL
 from traceready.preparation.report import Note
 from traceready.runtime import overridden, summarise
+from traceready.runtime.progress import announce
 
 Check = Callable[[nn.Module], str | None]
 
 _ON_EXAMPLE = "eager, on the example"
+_TOO_SLOW = f"The checks took over {SECONDS} s; `check=` waits for them."
 _MODULES_OF_A_BLOCK = 25
 
 
@@ -70,10 +72,15 @@ class Chooser:
                     "and the targets were not compared. `check=` or `traceready.verify` does that."
                 )
             return checks
-        count = len(comparer.probes.inputs) - 1
-        checks[f"eager, on {count} derived inputs"] = comparer.on_other_inputs
-        if comparer.training.expected[0] is not None:
-            checks["outputs and gradients in training mode"] = comparer.in_training
+        try:
+            with comparer.deadline:
+                count = len(comparer.probes.inputs) - 1
+                checks[f"eager, on {count} derived inputs"] = comparer.on_other_inputs
+                if comparer.training.expected[0] is not None:
+                    checks["outputs and gradients in training mode"] = comparer.in_training
+        except TooSlow:
+            self.skipped["other inputs, training and the targets"] = _TOO_SLOW
+            return {_ON_EXAMPLE: checks[_ON_EXAMPLE]}
         if not comparer.deadline.is_waived and not self._is_worth_capturing():
             self.notes.append(
                 "All fixes are safe ones, so no target was captured. `check=` does that."
@@ -117,10 +124,11 @@ class Chooser:
         if name in self.skipped:
             return False
         earlier = dict(self.dropped)
+        announce(f"checking: {name}")
         try:
             problem = self._problem(check)
         except TooSlow:
-            self.skipped[name] = f"The captures took over {SECONDS} s; `check=` waits for them."
+            self.skipped[name] = _TOO_SLOW
             return False
         with overridden(self.comparer.deadline, is_waived=True):  # The harmful fix must be found.
             while problem and self.builder.fixes(self.dropped):

@@ -20,7 +20,7 @@ _REPEATS = 3  # One run may agree by chance.
 
 
 class Comparer:
-    """Each check returns what is wrong with a candidate, or None."""
+    """Each check returns what is wrong with a candidate, or None. It may raise `TooSlow`."""
 
     def __init__(self, model: nn.Module, run: Run) -> None:
         self.model, self.example, self.deadline = model, run.example, Deadline()
@@ -51,14 +51,16 @@ class Comparer:
         return self.example.trial(self.model, self.probes.inputs)
 
     def on_other_inputs(self, candidate: nn.Module) -> str | None:
-        return _eager_problem(candidate, self._derived, self._tolerance, "the result")
+        with self.deadline:
+            return _eager_problem(candidate, self._derived, self._tolerance, "the result")
 
     @cached_property
     def training(self) -> Trial:
         return replace(self._first, training=True, gradients=True, shares_weights=False)
 
     def in_training(self, candidate: nn.Module) -> str | None:
-        return _eager_problem(candidate, self.training, None, "training")
+        with self.deadline:
+            return _eager_problem(candidate, self.training, None, "training")
 
     def on_target(
         self, candidate: nn.Module, target: str, unfixed: Callable[[], nn.Module]

@@ -1,4 +1,4 @@
-"""Give up a slow capture, at a point where that does no harm."""
+"""Give up a slow check, at a point where that does no harm."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 SECONDS = 10
-"""The CPU time for a round of captures that the user has not asked for."""
+"""The CPU time for a round of checks that the user has not asked for."""
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 

@@ -16,6 +16,7 @@ from traceready.preparation.shadows import origin_of, uninstall
 from traceready.runtime import Call, backend_of, copy_model, unavailable
 from traceready.runtime.ownership import searching_once
 from traceready.runtime.preserving import preserved
+from traceready.runtime.progress import progress_shown
 from traceready.targets import TARGETS, parse_targets
 
 M = TypeVar("M", bound=nn.Module)
@@ -44,9 +45,9 @@ def prepare(
     Returns:
         An eager instance of a subclass. `changes` gives the report on it.
     """
-    return cast(
-        M, best_candidate(model, Call.of(model, args, kwargs), targets, ignore, check).model
-    )
+    with progress_shown():
+        ready = best_candidate(model, Call.of(model, args, kwargs), targets, ignore, check)
+    return cast(M, ready.model)
 
 
 @searching_once()

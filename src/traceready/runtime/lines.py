@@ -22,11 +22,18 @@ class _Lines(NamedTuple):
     """The lines that look a key up, and only in collections that the file never adds to."""
     getters: set[int]
     """The lines that call a method named `get`."""
+    prepared_for_type_errors: set[int]
 
 
 def only_shows(place: Location) -> bool:
     """Whether the line only prints, logs or words an error, so that no result depends on it."""
     return place.line in _lines_of(place.path).output
+
+
+def catches_type_errors(frame: FrameType) -> bool:
+    """Whether the user's line stands under `try`, with a way out for a key that has no hash."""
+    path = frame.f_code.co_filename
+    return is_user_file(path) and frame.f_lineno in _lines_of(path).prepared_for_type_errors
 
 
 @contextmanager
@@ -66,10 +73,12 @@ def _classify(text: str) -> _Lines:
         nodes = []
     output, other, getters = set[int](), set[int](), set[int]()
     reads: list[tuple[str, range]] = []
-    filled = set[str]()
+    filled, tried = set[str](), set[int]()
     messages = {m for node in nodes if isinstance(node, ast.FunctionDef) for m in _messages(node)}
     for node in nodes:
         match node:
+            case ast.Try(body, [ast.ExceptHandler(ast.Name("TypeError"))]):
+                tried.update(line for statement in body for line in _span(statement))
             case ast.Expr(ast.Call() as call) if _is_output(call):
                 output.update(_span(node))
             case ast.Assign() if node in messages:
@@ -90,7 +99,9 @@ def _classify(text: str) -> _Lines:
     caches = {line for owner, span in reads if owner in filled for line in span}
     stores = (n for n in nodes if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store))
     caches |= {line for node in stores for line in _span(node)}
-    return _Lines(output - other, {line for _, span in reads for line in span} - caches, getters)
+    return _Lines(
+        output - other, {line for _, span in reads for line in span} - caches, getters, tried
+    )
 
 
 def _messages(function: ast.FunctionDef) -> Iterator[ast.Assign]:

@@ -32,7 +32,6 @@ from traceready.runtime.reachable import (
     words_of,
 )
 
-
 _SEARCHED: ContextVar[dict[int, Any]] = ContextVar("searched")
 
 

@@ -15,6 +15,7 @@ from traceready.preparation.preparing import best_candidate
 from traceready.runtime import Call, Captured, CaptureError, Dims, capture_graph, quiet, summarise
 from traceready.runtime.backend import require_target
 from traceready.runtime.ownership import searching_once
+from traceready.runtime.progress import announce, progress_shown
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
 
 _NOT_FOR_CAPTURE = ("targets", "eager", "placement")
@@ -52,7 +53,7 @@ def capture(
     Raises:
         VerificationError: No graph was equal to the model. The error has the report.
     """
-    with searching_once():
+    with searching_once(), progress_shown():
         call = Call.of(model, args, kwargs)
         outcome = Capturer(model, call, target, ignore, options, guards).run()
     for caveat in outcome.caveats:
@@ -99,6 +100,7 @@ class Capturer:
         refusals: list[Report] = []
         model, call = self._setting.subject, self._setting.probes.inputs[0].call
         for axes, via in self._ways():
+            announce(f"capturing for {self.backend.name}")
             try:
                 source = capture_graph(model, via, call).program if via else model
                 graph = capture_graph(source, self.backend.name, call, axes, best=True)
@@ -138,6 +140,7 @@ class Capturer:
 
     def judge(self, graph: Captured) -> Report:
         """A graph may raise at another shape, unless the user has said that the shape varies."""
+        announce("comparing the graph with the model")
         report = self._verifier.report_on(graph)
         return replace(report, fixed_shapes=self.options.fixed_shapes or not self._is_declared)
 

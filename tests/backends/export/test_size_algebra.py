@@ -66,6 +66,7 @@ def some_formula(rng, symbols, depth=3):
             lambda: FloorDiv(left * right, rng.choice(symbols), evaluate=False),
             lambda: PythonMod(left, step, evaluate=False),
             lambda: left + PythonMod(-left, step, evaluate=False),
+            lambda: PythonMod(left, Min(rng.choice(symbols), step), evaluate=False),
             lambda: Max(left, right, evaluate=False),
             lambda: Min(left, right, evaluate=False),
         ]
@@ -142,6 +143,7 @@ PER_IMAGE = FloatTrueDiv(IntTrueDiv(padded(h, 4) * padded(w, 4), 4), sympy.Float
         (FloorDiv(h + Mod(h, 2), 2), FloorDiv(h + 1, 2)),
         (CeilToInt(IntTrueDiv(h, 2)), FloorDiv(h + 1, 2)),
         (TruncToInt(FloatTrueDiv(ToFloat(WINDOWS), PER_IMAGE)), b),
+        (padded(h, Min(h, 4)), Min(h, 4) * FloorDiv(h + 3, 4)),
         (Min(h, padded(h, 8)), h),
     ],
 )

@@ -14,6 +14,7 @@ from torch import fx
 from torch.fx.proxy import Attribute
 
 from traceready.backends.fx.evaluation import UNKNOWN, is_plain
+from traceready.runtime.lines import catches_type_errors
 
 if TYPE_CHECKING:
     from traceready.backends.fx.recording import Recording
@@ -61,6 +62,8 @@ class KnownProxy(fx.Proxy):
 
     def __hash__(self) -> int:
         is_key = is_plain(self.recording.value(self))
+        if is_key and catches_type_errors(sys._getframe(1)):
+            raise TypeError("a traced size has no hash")  # As under export. einops then goes on.
         return hash(self.recording.make_static(self)) if is_key else id(self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,5 @@
 """What one arm of a branch may do, if the graph is to compute it whichever way the test goes."""
 
-import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,10 +56,8 @@ def is_harmless(op: Any, args: Any, kwargs: Any) -> bool:
 
 def may_divide_by_zero(node: fx.Node, known: Knowledge) -> bool:
     """For a step of arithmetic on sizes."""
-    is_division = node.target in (operator.floordiv, operator.mod, operator.truediv)
-    if not is_division or not isinstance(divisor := node.args[1], fx.Node):
+    if (formula := private.divisor_of(node)) is None:
         return False
-    formula = private.formula_of(divisor.meta["val"])
     while not formula.is_integer and len(formula.args) == 1:  # Such as a cast, or a root.
         formula = formula.args[0]
     return not (formula.is_positive or known.decide(sympy.Ne(formula, 0)))

@@ -120,6 +120,19 @@ def reduced(function: Any, *args: Any) -> Any:
     return function(*args)
 
 
+def quantified(function: Any, tests: Iterator[Any]) -> Any:
+    """`any` or `all` of a generator of comparisons, which is read on while they are open."""
+    if function is not any and function is not all:
+        return function(tests)
+    is_or, seen = function is any, []
+    for value in tests:
+        if (test := _open(value)) is not None:
+            seen.append(test)
+        elif bool(value) == is_or:
+            return is_or
+    return reduce(operator.or_ if is_or else operator.and_, seen) if seen else not is_or
+
+
 def is_none(value: Any) -> Any:
     return torch.sym_not(value.is_given) if type(value) is Optional else value is None
 
@@ -216,7 +229,7 @@ class Fork:
 
     def leave(self, variables: dict[str, Any] | None = None) -> None:
         """Called at the end of an arm."""
-        if not (arm := self._arm) or arm.is_spoilt:
+        if not (arm := self._arm) or arm.is_spoilt or self._state.has_drawn():
             return
         changed, recording = self._state.changed(), self._recording
         if not any(may_divide_by_zero(node, recording.sizes.known) for node in self._nodes()):

@@ -98,7 +98,10 @@ class Knowledge:
             return self._quotient(*args)
         if isinstance(formula, Mod | PythonMod):
             whole = self._quotient(*args)
-            if args[1].is_Integer or not isinstance(whole, FloorDiv) or whole.args[0] == 1:
+            hard = (v for v in variables(whole) if isinstance(v, FloorDiv) and v.args[0] != 1)
+            if args[1].is_Integer or all(
+                v.args[1].is_Integer or table_of(v) and len(v.free_symbols) == 1 for v in hard
+            ):
                 return args[0] - product_of(args[1], whole)
         if isinstance(formula, Max | Min):
             sign = 1 if isinstance(formula, Max) else -1
@@ -111,7 +114,10 @@ class Knowledge:
     def _quotient(self, top: Any, bottom: Any) -> Any:
         top, bottom = self.normal(top), self.normal(bottom)
         whole = None if bottom.is_Integer else self._as_integer(top, bottom)
-        return quotient(top, bottom) if whole is None else whole
+        if whole is not None or bottom.is_Integer:
+            return quotient(top, bottom) if whole is None else whole
+        whole = quotient(top, bottom)
+        return substituted(whole, {one: tables.as_one_quotient(one) for one in variables(whole)})
 
     @cached_property
     def _gaps(self) -> list[Any]:

@@ -78,7 +78,10 @@ class Merger:
         if not args or args[0] is made or (inner := self._redone(test, args[0], base)) is None:
             return None
         idle = self.recording.idle_unless(test, op, (inner, *args[1:]))
-        return None if idle is None else op(*idle, **kwargs)
+        if idle is None:
+            return None
+        self.recording.recorder.discard(made)
+        return op(*idle, **kwargs)
 
     def _fitted(self, tensor: torch.Tensor, shape: list[Any]) -> torch.Tensor:
         """Cropped or padded to `shape`, which it has already where its arm is taken."""

@@ -20,7 +20,7 @@ from traceready.runtime.private import operator_name
 Questions = dict[Any, Any]
 """Formulas, each with the value that it was given."""
 
-_MIND_ONES_OR_STRIDES = ("squeeze", "as_strided", "set_", "resize", "empty_strided")
+_MIND_STRIDES = ("as_strided", "set_", "resize", "empty_strided")
 _READ_CONTENTS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
@@ -90,7 +90,7 @@ class Operators:
     def _is_understood(self, operator: Any, given: Any, numbers: list[Any]) -> bool:
         return (
             private.is_aten(operator)
-            and not operator_name(operator).startswith(_MIND_ONES_OR_STRIDES)
+            and not _minds_ones_or_strides(operator, given[0])
             and not reads_contents(operator, given)
             and all(self.sizes.is_from_shapes(formula_of(number)) for number in numbers)
             and all(tensor.layout is torch.strided for tensor in tensors_in(given))
@@ -131,6 +131,14 @@ class Operators:
                 if all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
                     self._rehearsals[key] = _Rehearsal(_shapes(result), questions)
         return self._rehearsals[key]
+
+
+def _minds_ones_or_strides(operator: Any, args: Any) -> bool:
+    if not (name := operator_name(operator)).startswith("squeeze"):
+        return name.startswith(_MIND_STRIDES)
+    shape = args[0].shape
+    dims = private.tree_leaves(args[1]) if len(args) > 1 else range(len(shape))
+    return any(isinstance(shape[dim], torch.SymInt) for dim in dims if shape)
 
 
 def _contiguous_stand_in(tensor: torch.Tensor) -> torch.Tensor:

@@ -85,7 +85,9 @@ def quotient(top: Any, bottom: Any) -> Any:
     if not bottom.is_Integer or bottom < 0:
         top, bottom = cancelled(top, bottom)
     if not bottom.is_Integer or bottom == 0:
-        return FloorDiv(top, bottom, evaluate=False)
+        even = sympy.Add(*(p * c for p, c in terms(top).items() if bottom in parts(p)))
+        whole = cancelled(even, bottom)[0] if even else 0
+        return whole + FloorDiv(top - even, bottom, evaluate=False)
     divisor, found = int(bottom), terms(top)
     constant = found.pop(sympy.Integer(1), 0)
     uneven = {product: count for product, count in found.items() if count % divisor}

@@ -1,6 +1,7 @@
 """The private parts of torch through which a trace with symbolic sizes is steered."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,7 +26,7 @@ __all__ = ["FloorDiv", "Max", "Min", "Mod", "PythonMod", "tree_leaves", "tree_ma
 aten = torch.ops.aten
 
 ASSERT_SIZES = aten._assert_scalar.default
-_CHECKS = (aten._assert_tensor_metadata.default, ASSERT_SIZES)
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDINGS = {
     functions.TruncToInt: math.trunc,
     functions.FloorToInt: math.floor,
@@ -176,18 +177,18 @@ def is_plain_fake(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "FakeTensor" and tensor.layout is torch.strided
 
 
-def is_aten(operator: Any) -> bool:
-    return bool(getattr(operator, "namespace", "") == "aten")
+def is_aten(op: Any) -> bool:
+    return bool(getattr(op, "namespace", "") == "aten")
 
 
-def may_return_its_input(operator: Any) -> bool:
-    return any(result.alias_info for result in operator._schema.returns)
+def may_return_its_input(op: Any) -> bool:
+    return any(result.alias_info for result in op._schema.returns)
 
 
-def is_random(operator: Any, args: Any, kwargs: Any) -> bool:
-    names = (argument.name for argument in operator._schema.arguments)
+def is_random(op: Any, args: Any, kwargs: Any) -> bool:
+    names = (argument.name for argument in op._schema.arguments)
     given = dict(zip(names, args, strict=False)) | kwargs
-    return torch.Tag.nondeterministic_seeded in operator.tags and given.get("train") is not False
+    return torch.Tag.nondeterministic_seeded in op.tags and given.get("train") is not False
 
 
 @contextmanager
@@ -195,10 +196,10 @@ def shapes_by(fakes: Any, functions: dict[Any, Callable[..., Any]]) -> Iterator[
     """Compute the fake results of some operators with other functions, unless they give None."""
     dispatch = fakes.dispatch
 
-    def dispatched(operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        function = functions.get(operator)
+    def dispatched(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        function = functions.get(op)
         result = function(*args, **(kwargs or {})) if function else None
-        return dispatch(operator, types, args, kwargs or {}) if result is None else result
+        return dispatch(op, types, args, kwargs or {}) if result is None else result
 
     with overridden(fakes, dispatch=dispatched):
         yield
@@ -215,6 +216,7 @@ class Recorder:
     def __init__(self, mode: Any) -> None:
         self._mode, self.graph = mode, mode.tracer.graph
         self._record = mode.__torch_dispatch__
+        self._discarded: set[fx.Node] = set()
 
     @classmethod
     def current(cls) -> "Recorder | None":
@@ -229,15 +231,15 @@ class Recorder:
         return proxy_tensor.get_proxy_mode() is self._mode
 
     def intercepted(self, handle: Callable[[Any, Any, Any], Any]) -> Any:
-        """Send each operator to `handle(operator, args, kwargs)`, which calls `record`."""
+        """Send each operator to `handle(op, args, kwargs)`, which calls `record`."""
 
-        def dispatch(_: Any, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return handle(operator, args, kwargs or {})
+        def dispatch(_: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handle(op, args, kwargs or {})
 
         return overridden(self._mode, __torch_dispatch__=MethodType(dispatch, self._mode))
 
-    def record(self, operator: Any, args: Any, kwargs: Any) -> Any:
-        return self._record(operator, (), args, kwargs)
+    def record(self, op: Any, args: Any, kwargs: Any) -> Any:
+        return self._record(op, (), args, kwargs)
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -268,17 +270,53 @@ class Recorder:
         return lambda: list(takewhile(lambda node: node is not last, reversed(self.graph.nodes)))
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function that takes back what has been recorded since this call.
-
-        It only removes the effects of the nodes. Export then drops them as dead code.
-        """
+        """A function that takes back what has been recorded since this call. See `sweep`."""
         tracer, later = self._mode.tracer, self.nodes_from_now()
         modules, calls = tracer.module_stack.copy(), tracer.num_calls.copy()
 
         def take_back() -> None:
             tracer.module_stack, tracer.num_calls = modules, calls
+            self._discarded.update(later())
             for node in later():
-                if is_mutable_operator(node.target) or node.target in _CHECKS:
-                    node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+                if is_mutable_operator(node.target):  # The tracer takes it for the tensor now.
+                    node.target, node.args = aten.alias.default, node.args[:1]
+                    node.kwargs = {}
 
         return take_back
+
+    def discard(self, tensor: torch.Tensor) -> None:
+        """Have `sweep` remove the node of a tensor, unless something uses it after all."""
+        self._discarded.update(self._nodes_of([tensor]))
+
+    def _nodes_of(self, values: Any) -> set[fx.Node]:
+        tracer, nodes = self._mode.tracer, set()
+        for value in values:
+            if issubclass(type(value), torch.Tensor) and value in tracer.tensor_tracker:
+                nodes.add(tracer.tensor_tracker[value].proxy.node)
+            elif type(value) in _NUMBERS and value in tracer.symnode_tracker:
+                nodes.add(tracer.symnode_tracker[value].force().node)
+        return nodes
+
+    def sweep(self, alive: Any) -> None:
+        """Remove the discarded nodes, but for those of the `alive` values. Export would run them.
+
+        Arithmetic that cannot raise stays, since the tracer may come back to it.
+        """
+        if not self._discarded:
+            return
+        kept, doomed = self._nodes_of(alive), dict[fx.Node, None]()
+        for node in (node for node in self.graph.nodes if node in self._discarded):
+            is_sure = isinstance(node.meta.get("val"), _NUMBERS) and divisor_of(node) is None
+            if not is_sure or any(source in doomed for source in node.all_input_nodes):
+                doomed[node] = None
+        for node in reversed(doomed):
+            if not node.users and node not in kept and node.op != "placeholder":
+                self.graph.erase_node(node)
+
+
+def divisor_of(node: fx.Node) -> Any:
+    """For a division of sizes, the formula by which it divides, unless that is a constant."""
+    is_division = node.target in (operator.floordiv, operator.mod, operator.truediv)
+    if is_division and isinstance(divisor := node.args[1], fx.Node):
+        return formula_of(divisor.meta["val"])
+    return None

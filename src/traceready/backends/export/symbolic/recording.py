@@ -1,9 +1,10 @@
 """Stands between the model and export's tracer, and sees each operator that is recorded."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import sympy
@@ -18,11 +19,14 @@ from traceready.backends.export.symbolic.operators import Operators, symbolic_in
 from traceready.backends.export.symbolic.optional import Optional
 from traceready.backends.export.symbolic.private import Recorder, formula_of
 from traceready.backends.export.symbolic.sizes import Sizes, either
-from traceready.runtime import overridden
+from traceready.errors import TracereadyError
+from traceready.runtime import Locator, overridden
 from traceready.runtime.private import written_tensors
+from traceready.runtime.progress import announce
 
 aten = torch.ops.aten
 
+_LONGEST_FORMULA = 400
 _PADS = (aten.pad.default, aten.constant_pad_nd.default)
 _COPIES = (aten.contiguous.default, aten.clone.default, aten.alias.default)
 _READ_LAYOUT = (torch.Tensor.stride, torch.Tensor.storage_offset, torch.Tensor.is_contiguous)
@@ -37,6 +41,11 @@ _ARITHMETIC: dict[Any, Callable[[Any, Any], Any]] = {
 }
 
 
+@lru_cache(4096)
+def _length(formula: Any) -> int:
+    return 1 + sum(map(_length, formula.args))
+
+
 class Recording(TorchFunctionMode):
     """One pass of the model through the tracer."""
 
@@ -46,7 +55,7 @@ class Recording(TorchFunctionMode):
         self.operators, self.memory = Operators(sizes), Memory()
         self.arms: list[Arm] = []
         """The arms that are running, outermost first."""
-        self.has_forked = self.has_merged = False
+        self.has_forked = self.has_merged = self._has_warned = False
         self.steps: dict[int, tuple[torch.Tensor, Any, Any, Any]] = {}
         """By its id, each tensor that an arm has made, with the operator and its arguments."""
         self.optionals: list[Optional] = []
@@ -71,6 +80,15 @@ class Recording(TorchFunctionMode):
                 if (pooled := substitutes.adaptive_pool(args[0], grid, is_max=True)) is not None:
                     return pooled
         return func(*args, **kwargs)
+
+    def finish(self, result: Any) -> None:
+        """Raises if a merge has turned out not to be faithful."""
+        inputs = [node.meta.get("val") for node in self.recorder.graph.find_nodes(op="placeholder")]
+        self.memory.note_use(tensors_in((result, inputs)))
+        if not all(optional.was_opened for optional in self.optionals):
+            raise TracereadyError(
+                "an argument is None at some sizes only: prepare with ignore='shape-branch'"
+            )
 
     def known_here(self) -> Knowledge:
         """What holds wherever the model comes to the line that is running."""
@@ -132,6 +150,9 @@ class Recording(TorchFunctionMode):
             if not (is_sure or (is_own and is_harmless(op, args, kwargs))):
                 self.spoil_arms()
         result = self._recorded(op, args, kwargs)
+        self._watch_growth(result)
+        if not len(self.recorder.graph.nodes) % 20:
+            announce(f"tracing, {len(self.recorder.graph.nodes)} steps so far")
         for tensor in tensors_in(result):
             if given and private.may_return_its_input(op) and not written:
                 self.memory.note_view(tensor, given[0])
@@ -143,6 +164,18 @@ class Recording(TorchFunctionMode):
         elif self.arms and given and torch.is_tensor(result):  # A factory copies what is held.
             self.steps[id(result)] = result, op, args, kwargs
         return result
+
+    def _watch_growth(self, result: Any) -> None:
+        """The time that torch's solver takes explodes with the length of a formula."""
+        formulas = map(formula_of, symbolic_in(result))
+        if self._has_warned or max(map(_length, formulas), default=0) <= _LONGEST_FORMULA:
+            return
+        place = Locator().here()[0]
+        text = f"the formulas of the sizes have grown long at {place}, so export may take minutes"
+        if self.has_forked:
+            raise TracereadyError(text)  # A guard in place of the merge keeps them short.
+        self._has_warned = True
+        warnings.warn(f"traceready: {text}. Make fewer axes dynamic", stacklevel=1)
 
     def _recorded(self, op: Any, args: Any, kwargs: Any) -> Any:
         if self.has_merged and op is aten.view.default:

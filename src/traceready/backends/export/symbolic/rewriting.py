@@ -31,6 +31,7 @@ _ONLY_READ = _REDUCTIONS | words(
     "len size dim numel sum abs tuple list isinstance hasattr getattr is_tracing is_scripting "
     "is_compiling is_exporting"
 )
+_CHANGE_BY_THEMSELVES = words("random secrets uuid time datetime os")
 _SEE_THE_FRAME = words("locals vars eval exec")
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _BOUND_TO_THE_FRAME = ast.Yield | ast.YieldFrom | ast.Await | ast.NamedExpr
@@ -73,6 +74,11 @@ def _can_wait(value: ast.expr) -> bool:
     """Whether an expression means the same inside a lambda."""
     is_bound = any(isinstance(node, _BOUND_TO_THE_FRAME) for node in ast.walk(value))
     return not is_bound and "super" not in syntax.names_in(value)
+
+
+def _is_repeatable(code: ast.AST) -> bool:
+    """A graph would freeze what the clock or the system has said, with no guard to show it."""
+    return _CHANGE_BY_THEMSELVES.isdisjoint(syntax.names_in(code))
 
 
 def _only_reads(value: ast.expr) -> bool:
@@ -128,7 +134,7 @@ class _Expressions(ast.NodeTransformer):
         return _call("compared", isinstance(op, ast.Eq), node.left, other)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not (_may_be_on_sizes(node.test) and _can_wait(node)):
+        if not (_may_be_on_sizes(node.test) and _can_wait(node) and _is_repeatable(node)):
             return self.generic_visit(node)
         arms = _later(node.body), _later(node.orelse)
         return self.generic_visit(_call("chosen", _as_test(node.test), *arms))
@@ -136,12 +142,11 @@ class _Expressions(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if not isinstance(node.func, ast.Name) or node.func.id not in _REDUCTIONS or node.keywords:
             return self.generic_visit(node)
-        args = node.args
-        if len(args) == 1 and isinstance(args[0], ast.GeneratorExp) and _only_reads(args[0].elt):
-            loops = args[0].generators
-            if all(syntax.last_name(getattr(one.iter, "func", None)) == "zip" for one in loops):
-                args = [ast.copy_location(ast.ListComp(args[0].elt, loops), args[0])]
-        return self.generic_visit(_call("reduced", node.func, *args))
+        only = node.args[0] if len(node.args) == 1 else None
+        if node.func.id in ("any", "all") and isinstance(only, ast.GeneratorExp):
+            if isinstance(only.elt, ast.Compare) and _only_reads(only.elt):
+                return self.generic_visit(_call("quantified", node.func, only))
+        return self.generic_visit(_call("reduced", node.func, *node.args))
 
 
 def _own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
@@ -248,10 +253,15 @@ class _Statements:
             isinstance(node, _SCOPES | ast.alias | ast.Delete | ast.Match | ast.Try | ast.NamedExpr)
             for node in syntax.walk(*arms)
         )
+        is_repeatable = _is_repeatable(branch)
         self._inside(branch, after)
         branch.test = _as_test(branch.test) if is_candidate else branch.test
         returns, ends = _returns([branch]), _last_returns([branch])
-        if not is_candidate or binds_otherwise or len(returns) != len(ends or ()):
+        if (
+            not (is_candidate and is_repeatable)
+            or binds_otherwise
+            or len(returns) != len(ends or ())
+        ):
             return [branch]
         if optional:
             is_negated = isinstance(getattr(branch.test, "ops")[0], ast.IsNot)  # noqa: B009

@@ -1,8 +1,11 @@
 """The Python state that a block of the model's code may change."""
 
+import pickle
+import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy
 import torch
 
 from traceready.runtime.reachable import Walk, attributes, is_a, parts
@@ -16,6 +19,12 @@ class Snapshot:
         self.objects = list(walk)
         self._saved = [(holder, _contents(holder)) for holder in _holders(self.objects)]
 
+        self._generators = _generators()
+
+    def has_drawn(self) -> bool:
+        """Whether Python's or numpy's generator has given a random number since."""
+        return self._generators != _generators()
+
     def changed(self) -> dict[int, tuple[Any, list[Any], list[Any]]]:
         """By its id, each container that differs, with its old and its new contents."""
         return {
@@ -27,6 +36,10 @@ class Snapshot:
     def restore(self) -> None:
         for holder, before, _ in self.changed().values():
             fill(holder, before)
+
+
+def _generators() -> bytes:
+    return pickle.dumps((random.getstate(), numpy.random.get_state()))
 
 
 def _holders(objects: list[Any]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Exact answers about a formula in one size, found by listing its values.
 
-A formula of sums, `//` and `%` by constants, `min`, `max` and comparisons settles into a pattern
+A formula of sums, `//` and `%` by bounded numbers, `min`, `max` and comparisons settles into a pattern
 that repeats, and that rises by the same amount each time. So a finite table covers every size.
 """
 
@@ -75,12 +75,14 @@ def _combined(formula: Any, parts: list[Table], period: int) -> Table | None:
         return first._replace(values=~first.values)
     if kind is sympy.Mul:
         return reduce(_product, parts[1:], first)  # type: ignore[arg-type]
-    if kind in (FloorDiv, Mod, PythonMod) and formula.args[1].is_Integer and formula.args[1] > 0:
-        divisor = int(formula.args[1])
+    if kind in (FloorDiv, Mod, PythonMod):
+        if not last.ends_constant or last.values[1:].min() <= 0:
+            return None
+        divisor, divisors = int(last.values[-1]), numpy.maximum(last.values, 1)
         period *= (first.slope * period / divisor).denominator
         if kind is FloorDiv:
-            return Table(first.values // divisor, first.slope / divisor, period)
-        return Table(first.values % divisor, Fraction(0), period)
+            return Table(first.values // divisors, first.slope / divisor, period)
+        return Table(first.values % divisors, Fraction(0), period)
     if not all(_have_parted(a, b) for a in parts for b in parts):
         return None
     if kind in _COMPARED:
@@ -135,13 +137,13 @@ def as_one_quotient(polynomial: Any) -> Any:
     table = table_of(polynomial) if len(polynomial.free_symbols) == 1 else None
     if table is None or table.period == 1:
         return polynomial
-    steps = numpy.flatnonzero(numpy.diff(table.values)) + 1
+    steps = numpy.flatnonzero(numpy.diff(table.values[1:])) + 2  # No size is 0.
     if len(steps) < 2:
         return polynomial
     (size,), first, period = polynomial.free_symbols, int(steps[0]), int(steps[1] - steps[0])
-    start, offset = int(table.values[0]), -first % period
-    rise = int(table.values[first]) - start
-    if not numpy.array_equal(table.values, start + rise * ((SIZES + offset) // period)):
+    offset, rise = -first % period, int(table.values[first] - table.values[1])
+    start = int(table.values[1]) - rise * ((1 + offset) // period)
+    if not numpy.array_equal(table.values[1:], start + rise * ((SIZES[1:] + offset) // period)):
         return polynomial
     whole = FloorDiv(size + offset, sympy.Integer(period), evaluate=False) if period > 1 else size
     return start + rise * whole

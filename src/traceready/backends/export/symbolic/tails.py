@@ -1,4 +1,4 @@
-"""Takes a call that both arms make out of a branch, which then chooses only its arguments.
+"""Takes a last step that both arms share out of a branch, which then chooses only its operands.
 
 if cached: y = self.attend(x, self.mask)        if cached: mask = self.mask
 else: y = self.attend(x, make_mask(x))          else: mask = make_mask(x)
@@ -13,7 +13,7 @@ from traceready.analysis import syntax
 
 
 def shared_tail(branch: ast.If, new_name: Callable[[], str]) -> list[ast.stmt] | None:
-    """Statements that do the same, of which the first keeps the test. None if no call is shared."""
+    """Statements that do the same, of which the first keeps the test. None if no step is shared."""
     pairs = []
     for pair in zip(reversed(branch.body), reversed(branch.orelse), strict=False):
         if not _are_alike(*pair):
@@ -45,37 +45,33 @@ def _assigned(name: str, value: ast.expr) -> ast.stmt:
 
 
 def _slots(statement: Any) -> list[tuple[Any, Any, ast.expr]]:
-    """Each argument of the statement's call, with the container and the key that hold it."""
-    call = statement.value
-    positional = [(call.args, index, value) for index, value in enumerate(call.args)]
-    return [*positional, *((vars(one), "value", one.value) for one in call.keywords)]
+    """Each operand of the statement's last step, with the container and the key that hold it."""
+    step = statement.value
+    if isinstance(step, ast.BinOp):
+        return [(vars(step), side, getattr(step, side)) for side in ("left", "right")]
+    positional = [(step.args, index, value) for index, value in enumerate(step.args)]
+    return [*positional, *((vars(one), "value", one.value) for one in step.keywords)]
+
+
+def _form(statement: Any) -> Any:
+    """All but the operands, of a call of the model's own or of arithmetic. Else None."""
+    if not isinstance(statement, ast.Assign | ast.Return):
+        return None
+    step, targets = statement.value, list(map(ast.dump, getattr(statement, "targets", ())))
+    if isinstance(step, ast.BinOp):
+        return (targets, type(step.op)) if "self" in syntax.names_in(step) else None
+    if isinstance(step, ast.Call) and "self" in syntax.names_in(step.func):
+        form = targets, ast.dump(step.func), len(step.args), [one.arg for one in step.keywords]
+        return None if syntax.unpacks(step) else form
+    return None
 
 
 def _are_alike(a: Any, b: Any) -> bool:
-    """Whether both call one of the model's own methods or layers, and use the result alike."""
-    if type(a) is not type(b) or not isinstance(a, ast.Assign | ast.Return):
+    if _form(a) is None or _form(a) != _form(b):
         return False
-    if not isinstance(a.value, ast.Call) or not isinstance(b.value, ast.Call):
-        return False
-    if (
-        "self" not in syntax.names_in(a.value.func)
-        or syntax.unpacks(a.value)
-        or syntax.unpacks(b.value)
-    ):
-        return False
-    forms = [
-        (
-            [ast.dump(part) for part in (*getattr(one, "targets", ()), one.value.func)],
-            [len(one.value.args), *(keyword.arg for keyword in one.value.keywords)],
-        )
-        for one in (a, b)
-    ]
-    if forms[0] != forms[1]:
-        return False
-    # What stays in the call is evaluated after what leaves it, so it must have no effect.
     pairs = zip(_slots(a), _slots(b), strict=True)
-    kept = [
-        a.value.func,
-        *(ours for (*_, ours), (*_, theirs) in pairs if syntax.same(ours, theirs)),
-    ]
-    return not any(isinstance(node, ast.Call | ast.NamedExpr) for node in syntax.walk(*kept))
+    kept = [ours for (*_, ours), (*_, theirs) in pairs if syntax.same(ours, theirs)]
+    kept += [a.value.func] if isinstance(a.value, ast.Call) else []
+    # What stays is evaluated after what leaves, so it must have no effect.
+    has_effect = any(isinstance(node, ast.Call | ast.NamedExpr) for node in syntax.walk(*kept))
+    return bool(kept) and not has_effect

@@ -5,21 +5,16 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
-from torch import nn
-
 from traceready.backends.export.symbolic import forks, private
-from traceready.backends.export.symbolic.memory import SharedMemory
-from traceready.backends.export.symbolic.operators import tensors_in
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.snapshot import Snapshot
-from traceready.errors import TracereadyError
 from traceready.log import swallowed
 
 
 def traced(
     run: Callable[[], Any],
-    state: list[nn.Module | Any],
+    state: list[Any],
     sizes: Sizes,
     codes: dict[FunctionType, CodeType],
     watching: Callable[[], AbstractContextManager[Any]],
@@ -30,29 +25,29 @@ def traced(
     After an error, `state` is put back, and `run` is called again with less help. `watching`
     is entered around each call.
     """
-    recorder, snapshot = private.Recorder.current(), Snapshot(state)
-    for swaps in [codes, {}][not codes :] if recorder else ():
-        assert recorder is not None
+    if not (recorder := private.Recorder.current()):
+        with watching():
+            return run()
+    snapshot = Snapshot(state)
+    for swaps in [codes, {}] if codes else [{}]:
         take_back, recording = recorder.checkpoint(), Recording(sizes, recorder, for_onnx)
         try:
             with sizes.in_use(), watching(), recording.in_use(), _running(swaps, recording):
                 result = run()
-            inputs = [node.meta.get("val") for node in recorder.graph.find_nodes(op="placeholder")]
-            recording.memory.note_use(tensors_in((result, inputs)))
-            if not all(optional.was_opened for optional in recording.optionals):
-                raise TracereadyError("an argument is None at some sizes: ignore 'shape-branch'")
+            recording.finish(result)
         except Exception as error:
             if private.has_read_contents(sizes.env):  # What it has assumed of them would stay.
                 raise
             swallowed("an export with free sizes", error)
             snapshot.restore()
             take_back()
-            if not recording.has_forked and not isinstance(error, SharedMemory):
-                break
-        else:
-            return result
-    with watching():
-        return run()
+            if recording.has_forked:
+                continue
+            with watching():
+                result = run()
+        break
+    recorder.sweep(Snapshot([result, *state]).objects)
+    return result
 
 
 @contextmanager
