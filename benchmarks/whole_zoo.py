@@ -75,49 +75,64 @@ IMAGES = random((2, 3, 64, 96), (3, 3, 128, 64), (1, 3, 100, 75))
 ROUND = random((2, 3, 64, 96), (3, 3, 128, 64), (1, 3, 96, 160))
 SMALL = random((2, 3, 16, 24), (3, 3, 32, 16), (1, 3, 21, 19))
 SOUND = random((2, 800), (3, 2111), (1, 500))
-ENC = dict(
-    vocab_size=99,
-    hidden_size=16,
-    num_hidden_layers=2,
-    num_attention_heads=2,
-    intermediate_size=32,
-    pad_token_id=0,
-)
+ENC = {
+    "vocab_size": 99,
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "pad_token_id": 0,
+}
 DEC = dict(ENC, num_key_value_heads=1, use_cache=False, bos_token_id=1, eos_token_id=2)
-S2S = dict(
-    vocab_size=99,
-    d_model=16,
-    encoder_layers=1,
-    decoder_layers=1,
-    encoder_attention_heads=2,
-    decoder_attention_heads=2,
-    encoder_ffn_dim=32,
-    decoder_ffn_dim=32,
-    use_cache=False,
-)
-T5 = dict(vocab_size=99, d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2, use_cache=False)
-VIT = dict(
-    hidden_size=16,
-    num_hidden_layers=1,
-    num_attention_heads=2,
-    intermediate_size=32,
-    image_size=64,
-    patch_size=16,
-)
-SWIN = dict(embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4, patch_size=4)
-WAV = dict(
-    hidden_size=16,
-    num_hidden_layers=1,
-    num_attention_heads=2,
-    intermediate_size=32,
-    conv_dim=(8, 8),
-    conv_stride=(5, 4),
-    conv_kernel=(10, 8),
-    num_conv_pos_embeddings=8,
-    num_conv_pos_embedding_groups=2,
-)
-SR = dict(img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2)
-DET = dict(num_classes=3, min_size=64, max_size=128)
+S2S = {
+    "vocab_size": 99,
+    "d_model": 16,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 32,
+    "decoder_ffn_dim": 32,
+    "use_cache": False,
+}
+T5 = {
+    "vocab_size": 99,
+    "d_model": 16,
+    "d_kv": 8,
+    "d_ff": 32,
+    "num_layers": 2,
+    "num_heads": 2,
+    "use_cache": False,
+}
+VIT = {
+    "hidden_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "image_size": 64,
+    "patch_size": 16,
+}
+SWIN = {"embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 4, "patch_size": 4}
+WAV = {
+    "hidden_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "conv_dim": (8, 8),
+    "conv_stride": (5, 4),
+    "conv_kernel": (10, 8),
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+}
+SR = {
+    "img_size": 16,
+    "embed_dim": 12,
+    "depths": [2],
+    "num_heads": [2],
+    "window_size": 4,
+    "upscale": 2,
+}
+DET = {"num_classes": 3, "min_size": 64, "max_size": 128}
 PHOTO = random((1, 3, 60, 80), (1, 3, 120, 70), (1, 3, 50, 150))
 
 FIRST = {
@@ -263,7 +278,7 @@ TILES = random((2, 3, 32, 48), (3, 3, 64, 32), (1, 3, 45, 37))
 SQUARE = random((2, 3, 64, 64), (3, 3, 64, 96), (1, 3, 128, 80))
 EVEN = random((2, 3, 64, 96), (3, 3, 128, 64), (1, 3, 104, 72))
 WHOLE_WINDOWS = random((2, 3, 16, 24), (3, 3, 32, 16), (1, 3, 20, 12))
-TWO_STAGES = dict(depths=[1, 1], hidden_sizes=[8, 16])
+TWO_STAGES = {"depths": [1, 1], "hidden_sizes": [8, 16]}
 
 SECOND = {
     "tv_swin_v2": (

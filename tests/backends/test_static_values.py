@@ -110,3 +110,14 @@ def test_published_models_go_through_the_stock_tracers(name):
         targets.remove("onnx")  # The exporter fails on it.
     for target in sorted(targets):
         assert original.grade(ready, target).verdict == "ok", target
+
+
+def test_fx_keeps_a_size_free_where_the_code_can_do_without_its_hash():
+    import einops
+
+    class Patches(nn.Module):
+        def forward(self, x):
+            return einops.rearrange(x, "b (n two) c -> (b two) n c", two=2)
+
+    graph = torch.fx.symbolic_trace(prepare(Patches(), (torch.randn(2, 6, 3),), targets="fx"))
+    torch.testing.assert_close(graph(x := torch.randn(5, 10, 3)), Patches()(x))

@@ -125,7 +125,7 @@ GUARDED = {
     "two names, changed later": "x = x + 1\ny = x * 2 if h > 8 else x\ny.add_(1)\nreturn x + y",
     "an index that may be too large": "return x[:, :, torch.tensor([8])] if h > 8 else x[:, :, :1]",
     "a division by a difference": "return x * (h // (h - 4)) if h > 8 else x",
-    "an iterator": "steps = iter([2, 3])\nif h > 8:\n    x = x * next(steps)\nreturn x * next(steps)",
+    "an iterator": "it = iter([2, 3])\nif h > 8:\n    x = x * next(it)\nreturn x * next(it)",
     "a stride": "x = x[:, :, :8].contiguous()\nreturn x * x.stride(1)",
 }
 

@@ -93,7 +93,7 @@ def _are_sizes(values: Any) -> bool:
 
 
 def _thunks(values: Any) -> Iterator[Callable[[], Any]]:
-    return ((lambda value=value: value) for value in values)  # type: ignore[misc]
+    return ((lambda value=value: value) for value in values)
 
 
 def compared(is_equal: bool, a: Any, b: Any) -> Any:
@@ -180,7 +180,7 @@ class Fork:
             return
         self._recording, take_back = recording, recording.recorder.checkpoint()
         before, recording.has_forked = self._take_snapshots(), True
-        if not any(is_a(value, Iterator) for value in before.values()):  # type: ignore[type-abstract]
+        if not any(is_a(value, Iterator) for value in before.values()):
             self.outcome = not usual
             yield self._turn({}, Arm(as_test(test, not usual), is_taken=False))
             self._state.restore()

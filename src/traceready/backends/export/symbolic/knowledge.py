@@ -38,6 +38,13 @@ def surplus(test: Any) -> Any:
     return test.gts - test.lts - int(test.rel_op in "<>")
 
 
+def _is_opaque(variable: Any) -> bool:
+    """Whether it is a quotient by another size, of which less is known than of the remainder."""
+    if not isinstance(variable, FloorDiv) or variable.args[0] == 1 or variable.args[1].is_Integer:
+        return False
+    return len(variable.free_symbols) > 1 or table_of(variable) is None
+
+
 class Knowledge:
     """Proves and simplifies. Facts are sympy tests; each symbol is a size, and so at least 1."""
 
@@ -98,10 +105,7 @@ class Knowledge:
             return self._quotient(*args)
         if isinstance(formula, Mod | PythonMod):
             whole = self._quotient(*args)
-            hard = (v for v in variables(whole) if isinstance(v, FloorDiv) and v.args[0] != 1)
-            if args[1].is_Integer or all(
-                v.args[1].is_Integer or table_of(v) and len(v.free_symbols) == 1 for v in hard
-            ):
+            if args[1].is_Integer or not any(map(_is_opaque, variables(whole))):
                 return args[0] - product_of(args[1], whole)
         if isinstance(formula, Max | Min):
             sign = 1 if isinstance(formula, Max) else -1

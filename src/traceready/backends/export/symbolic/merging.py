@@ -59,7 +59,7 @@ class Merger:
             raise Unlike
         return number
 
-    def _tensor(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    def _tensor(self, a: torch.Tensor, b: torch.Tensor) -> Any:
         if len({(one.dim(), one.dtype, one.device, one.layout) for one in (a, b)}) > 1:
             raise Unlike
         self.recording.has_merged = True

@@ -69,7 +69,7 @@ def cancelled(top: Any, bottom: Any) -> tuple[Any, Any]:
     (above, upper), (below, lower) = factored(top), factored(bottom)
     if not below:
         return top, bottom
-    kept, left = list(upper), []
+    kept, left = list(upper), list[Any]()
     for factor in lower:
         (kept.remove if factor in kept else left.append)(factor)
     common = math.gcd(above, below) * (1 if below > 0 else -1)

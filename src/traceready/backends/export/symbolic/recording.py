@@ -63,9 +63,9 @@ class Recording(TorchFunctionMode):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        with self, self.recorder.intercepted(self._handle):
-            with overridden(self.sizes, on_guard=lambda test: self.spoil_arms()):
-                yield
+        guards_watched = overridden(self.sizes, on_guard=self.spoil_arms)
+        with self, self.recorder.intercepted(self._handle), guards_watched:
+            yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -129,10 +129,11 @@ class Recording(TorchFunctionMode):
             changed = [chosen(amount, 0) for amount in args[1]]
             new = [args[0], changed, *args[2:]]
         elif op is aten.slice.Tensor and tuple(args[4:]) in ((), (1,)):
-            tensor, dim, start, end = (*args, *(0, None, None)[len(args) - 1 :])[:4]
+            given: list[Any] = [*args, *(0, None, None)[len(args) - 1 :]]
+            tensor, dim, start, end = given[:4]
             size = tensor.shape[dim]
             is_open = end is None or (type(end) is int and end >= 2**62)
-            changed = [chosen(start or 0 if type(start) is not torch.SymInt else start, 0)]
+            changed = [chosen(0 if start is None else start, 0)]
             changed.append(size if is_open else chosen(end, size))
             new = [tensor, dim, *changed]
         else:

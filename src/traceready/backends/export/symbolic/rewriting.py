@@ -52,14 +52,15 @@ def rewrite(function: ast.FunctionDef) -> None:
     nodes = list(ast.walk(function))
     if syntax.names_in(function).isdisjoint(_SEE_THE_FRAME):
         if not any(isinstance(n, ast.Yield | ast.Global | ast.Nonlocal) for n in nodes):
-            last = ast.copy_location(ast.Return(None), function.body[-1])
-            function.body = _Statements(function).block([*function.body, last], [])
+            if _last_returns(function.body) is None:
+                function.body.append(ast.copy_location(ast.Return(None), function.body[-1]))
+            function.body = _Statements(function).block(function.body, [])
             function.body = [_Expressions().visit(statement) for statement in function.body]
             ast.fix_missing_locations(function)
 
 
 def _call(name: str, *args: Any) -> ast.Call:
-    given = [arg if isinstance(arg, ast.AST) else ast.Constant(arg) for arg in args]
+    given = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
     call = ast.Call(ast.Attribute(ast.Constant(_RUNTIME), name, ast.Load()), given, [])
     return ast.copy_location(call, next(arg for arg in args if hasattr(arg, "lineno")))
 
@@ -247,8 +248,11 @@ class _Statements:
         arms = [*branch.body, *branch.orelse]
         stores = (n for n in _own_nodes(*arms) if isinstance(n, ast.Name))
         assigned = sorted({n.id for n in stores if not isinstance(n.ctx, ast.Load)})
-        is_read = lambda name: any(_reads_first(name, block) for block in after)  # noqa: E731
-        needed = [name for name in assigned if name in self._captured or is_read(name)]
+        needed = [
+            name
+            for name in assigned
+            if name in self._captured or any(_reads_first(name, block) for block in after)
+        ]
         binds_otherwise = any(
             isinstance(node, _SCOPES | ast.alias | ast.Delete | ast.Match | ast.Try | ast.NamedExpr)
             for node in syntax.walk(*arms)

@@ -24,8 +24,8 @@ class Sizes:
 
     def __init__(self, env: Any, fakes: Any) -> None:
         self.env, self.fakes = env, fakes
-        self.on_guard: Callable[[Any], None] = lambda test: None
-        """Called with each test that is about to become a guard."""
+        self.on_guard: Callable[[], None] = lambda: None
+        """Called just before a test becomes a guard."""
         self._answer: Answer | None = None
         self._enforced: list[Any] = vars(env).setdefault(_KEPT, [])
         self._known, self._count = Knowledge(), -1
@@ -81,7 +81,7 @@ class Sizes:
         if self._answer:
             return self._answer(formula, example)
         if private.may_be_empty(formula, self.env):
-            self.on_guard(as_test(formula, example))
+            self.on_guard()
             return torchs_way()
         self.require(formula, example)
         return example
@@ -90,7 +90,7 @@ class Sizes:
         """Guard that a formula has this value, which is the example's, unless it always has."""
         test = as_test(formula, value)
         if not self.known.decide(test):
-            self.on_guard(test)
+            self.on_guard()
             if test.is_Relational and test.lhs.is_integer and not test.rhs.is_number:
                 gap = terms(self.known.normal(test.lhs - test.rhs)).items()
                 sides = ([p * c * sign for p, c in gap if c * sign > 0] for sign in (1, -1))

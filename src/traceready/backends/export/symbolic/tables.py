@@ -1,6 +1,6 @@
 """Exact answers about a formula in one size, found by listing its values.
 
-A formula of sums, `//` and `%` by bounded numbers, `min`, `max` and comparisons settles into a pattern
+A formula of sums, divisions by bounded numbers, `min`, `max` and comparisons settles into a pattern
 that repeats, and that rises by the same amount each time. So a finite table covers every size.
 """
 

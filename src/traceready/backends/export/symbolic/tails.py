@@ -14,7 +14,7 @@ from traceready.analysis import syntax
 
 def shared_tail(branch: ast.If, new_name: Callable[[], str]) -> list[ast.stmt] | None:
     """Statements that do the same, of which the first keeps the test. None if no step is shared."""
-    pairs = []
+    pairs: list[tuple[ast.stmt, ast.stmt]] = []
     for pair in zip(reversed(branch.body), reversed(branch.orelse), strict=False):
         if not _are_alike(*pair):
             break
