@@ -115,7 +115,7 @@ def test_published_models_go_through_the_stock_tracers(name):
 def test_fx_keeps_a_size_free_where_the_code_can_do_without_its_hash():
     import einops
 
-    class Patches(nn.Module):
+    class Patches(torch.nn.Module):
         def forward(self, x):
             return einops.rearrange(x, "b (n two) c -> (b two) n c", two=2)
 
