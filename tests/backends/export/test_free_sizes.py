@@ -20,9 +20,17 @@ SOURCE = """
 import math
 import random
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+
+
+SEEN = []
+
+
+def remember():
+    SEEN.append(1)
 
 
 def noise():
@@ -41,6 +49,14 @@ class Model(nn.Module):
         if mask is not None:
             x = x + mask
         return x
+
+    def scale(self, x, mask):
+        if mask is not None:
+            x = x + mask
+        return x * (1.0 if mask is None else 0.5)
+
+    def call(self, function):
+        function()
 
     def count(self):
         self.calls += 1
@@ -110,6 +126,36 @@ FREE = {
         elif h > 6:
             x = x[:, :, :6]
         return x.sum(2)""",
+    "zeros appended if needed": """
+        if h < 10:
+            x = torch.cat([x, x.new_zeros(b, c, 10 - h, w)], 2)
+        return x""",
+    "a smaller copy": "return F.interpolate(x, size=(h // 4, w)) if h > 8 else x",
+    "a table that fits one size": """
+        if h != 4 or w != 4:
+            table = F.interpolate(self.table, size=(h, w))
+        else:
+            table = self.table.reshape(1, -1, h, w)
+        return x + table""",
+    "ones in an arm": "return torch.ones_like(x) if h > 8 else x",
+    "a mask of truth values": "return x.masked_fill(x > 0 if h > 8 else x < 0, 1.0)",
+    "a variable for `finally`": """
+        y, k = x + 0, 1
+        try:
+            if h > 8:
+                k = 2
+                return y
+            k = 3
+            return y
+        finally:
+            y.mul_(k)""",
+    "operands with effects": """
+        stack = [x, x + 1]
+        if len(stack) > 1:
+            y = self.attend(stack[-1], stack.pop())
+        else:
+            y = self.attend(stack[-1], x)
+        return y""",
     "a batch of one": "return x * 2 if b > 1 else x - 1",
     "a crop beyond the end": "return x[:, :, :5, -6:].flatten(1)",
     "a pool to a grid": "return F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_avg_pool2d(x, 1)",
@@ -126,6 +172,46 @@ GUARDED = {
     "an index that may be too large": "return x[:, :, torch.tensor([8])] if h > 8 else x[:, :, :1]",
     "a division by a difference": "return x * (h // (h - 4)) if h > 8 else x",
     "an iterator": "it = iter([2, 3])\nif h > 8:\n    x = x * next(it)\nreturn x * next(it)",
+    "an array": """
+        pads = np.zeros(2, int)
+        if h > 8:
+            pads[1] = 1
+        return F.pad(x, pads.tolist())""",
+    "a callback": """
+        seen = []
+        note = lambda: seen.append(1)
+        if h > 8:
+            self.call(note)
+        return x + len(seen)""",
+    "a global list": "SEEN.clear()\nif h > 8:\n    remember()\nreturn x + len(SEEN)",
+    "a class variable": "Model.gain = 1\nif h > 8:\n    Model.gain = 2\nreturn x * Model.gain",
+    "identity": "y = x.flip(2) if h > 8 else x\nreturn y + (y is x)",
+    "a type test": "k = 1 if h > 8 else 2\nreturn x * k + (type(k) is int)",
+    "a private name": "__k = 1\nif h > 8:\n    __k = 2\nreturn x * __k",
+    "a list with two names": """
+        if h > 8:
+            p = q = [1]
+        else:
+            p = q = [2]
+        p.append(3)
+        return x * sum(q)""",
+    "None, asked for twice": """
+        if h > 8:
+            y = self.scale(x, x + 1)
+        else:
+            y = self.scale(x, None)
+        return y""",
+    "a write through a layout": """
+        y = (x + 1).mT if h > 8 else x + 1
+        y.flatten(2).mul_(2)
+        return y""",
+    "a division after `and`": "return x + 1 if h > 4 and w // (h - 4) > 1 else x.sort()[0]",
+    "contents, and a second try": """
+        n = x[x > 0].sum()
+        x = x + n
+        y = x * 2 if h > 8 else x
+        y.add_(1)
+        return x + y""",
     "a stride": "x = x[:, :, :8].contiguous()\nreturn x * x.stride(1)",
 }
 
@@ -165,7 +251,12 @@ def test_one_graph_takes_every_size(kind, example):
 
 @for_targets("onnx")
 @pytest.mark.parametrize(
-    "kind", [k for k in FREE if k.startswith(("a pool", "a shift", "pad,", "a t"))]
+    "kind",
+    [
+        k
+        for k in FREE
+        if k.startswith(("a pool", "a shift", "pad,", "a table that is", "a mask of"))
+    ],
 )
 def test_so_does_an_onnx_graph(kind, target):
     model = model_of(FREE[kind])
@@ -228,6 +319,23 @@ def test_gradients_flow_through_the_arm_that_is_taken():
     for x in INPUTS[1:3]:
         ours, theirs = (torch.autograd.grad(m(x).square().sum(), m.table) for m in (graph, model))
         torch.testing.assert_close(ours, theirs)
+
+
+def test_an_arm_that_is_undefined_elsewhere_leaves_the_gradients_finite():
+    model = model_of("x = self.conv(x)\nreturn x / (h - 4) if h > 4 else x")
+    example = INPUTS[3]
+    graph = exported(prepare(model, (example,), check=[]), example).module()
+    (gradient,) = torch.autograd.grad(graph(torch.ones(2, 2, 4, 5)).sum(), graph.conv.weight)
+    assert gradient.isfinite().all()
+
+
+@for_targets("onnx")
+def test_onnx_keeps_a_guard_on_which_it_depends_whether_a_change_is_seen(target):
+    model = model_of("y = x + 1\ny[:, :, :256].contiguous().mul_(2)\nreturn y")
+    with warnings.catch_warnings(action="ignore"):
+        program = capture(model, (INPUTS[0],), target)
+    with pytest.raises(Exception, match=r"valid only while|invalid dimensions"):
+        program(torch.ones(2, 2, 300, 8))
 
 
 TESTS = ["h % 2", "h > 8", "h == w", "w % 4 != 0 or h < 4", "not b > 1", "x.shape[2:] != (4, 4)"]

@@ -10,6 +10,7 @@ import sympy
 from torch.utils._sympy.functions import CeilToInt, FloatTrueDiv, IntTrueDiv, ToFloat, TruncToInt
 
 from traceready.backends.export.symbolic import tables
+from traceready.backends.export.symbolic.guards import simplest
 from traceready.backends.export.symbolic.knowledge import Knowledge
 from traceready.backends.export.symbolic.ordinary import lengths_in, ordinarily
 from traceready.backends.export.symbolic.private import FloorDiv, Max, Min, Mod, PythonMod
@@ -106,11 +107,12 @@ def test_what_is_proved_holds_and_a_choice_has_the_value_of_its_arm(seed):
     for test in (some_test(rng, symbols) for _ in range(4)):
         yes, no = (known.normal(some_formula(rng, symbols, 2)) for _ in range(2))
         outcome, choice = known.decide(test), either(test, yes, no, known)
-        is_in_one = len(test.free_symbols) == 1
+        parts, is_in_one = simplest(test, known), len(test.free_symbols) == 1
         plain = tables.plainly(test, known.allowed(*test.free_symbols)) if is_in_one else test
         for point in points:
             holds = value(test, point)
             assert outcome in (None, holds), (test, point)
+            assert all(value(part, point) for part in parts) == holds, (test, parts, point)
             assert value(plain, point) == holds, (test, plain, point)
             assert value(choice, point) == value(yes if holds else no, point), (test, choice, point)
 
@@ -154,3 +156,11 @@ def test_the_formulas_of_window_attention_become_plain(formula, plain):
 def test_a_threshold_beyond_the_table_is_not_taken_for_a_constant():
     assert Knowledge().decide(h < 1_000_000) is None
     assert Knowledge([h <= 1_000_000]).decide(h < 1_000_001) is True
+
+
+def test_products_that_can_only_be_equal_factor_by_factor():
+    rows, columns = FloorDiv(h, 4), FloorDiv(w, 2)
+    parts = simplest(sympy.Eq(3 * b * h * w, 24 * b * rows * columns), Knowledge())
+    assert parts == [sympy.Eq(h, 4 * rows), sympy.Eq(w, 2 * columns)]
+    mixed = sympy.Eq(2 * h * FloorDiv(w + 1, 2), 4 * rows * w)  # One may make up for the other.
+    assert len(simplest(mixed, Knowledge())) == 1

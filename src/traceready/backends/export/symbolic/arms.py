@@ -10,7 +10,8 @@ from torch import fx
 from traceready.analysis.vocabulary import words
 from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.knowledge import Knowledge
-from traceready.backends.export.symbolic.operators import reads_contents
+from traceready.backends.export.symbolic.operators import reads_contents, symbolic_in, tensors_in
+from traceready.backends.export.symbolic.snapshot import Snapshot
 from traceready.runtime.private import operator_name
 
 _CHEAP = words(
@@ -22,6 +23,10 @@ _CHEAP = words(
     "pixel_shuffle pixel_unshuffle sym_size sym_numel __and__ __or__ floor_divide"
 )
 _CHEAP_FAMILIES = ("upsample_", "_upsample_", "adaptive_avg_pool", "reflection_pad", "replication_")
+FACTORIES = words("zeros ones full empty")
+_UNDEFINED_SOMEWHERE = words(
+    "div true_divide pow log log2 log10 log1p logit sqrt rsqrt reciprocal acos asin acosh atanh"
+)
 _DIVISIONS = words("div floor_divide remainder fmod")
 
 
@@ -29,10 +34,16 @@ class Refused(BaseException):
     """Ends an arm that the example does not take. The model's own handlers do not catch it."""
 
 
+class Unfaithful(Exception):
+    """A merge has turned out to differ from eager. The model is traced again without merges."""
+
+
 @dataclass(eq=False)
 class Arm:
     test: Any
     """Where the model takes this arm, as a sympy test."""
+    state: Snapshot
+    """From before the branch."""
     is_taken: bool
     """Whether the example takes it."""
     is_spoilt: bool = False
@@ -52,6 +63,25 @@ def is_harmless(op: Any, args: Any, kwargs: Any) -> bool:
             return False
     is_cheap = torch.Tag.pointwise in op.tags or op.is_view or name in _CHEAP
     return (is_cheap or name.startswith(_CHEAP_FAMILIES)) and not reads_contents(op, (args, kwargs))
+
+
+def is_smooth(op: Any, args: Any, known: Knowledge) -> bool:
+    """False if an operator may give NaN, which `where` would pass on to the gradients."""
+    name = operator_name(op).removesuffix("_")
+    if name in ("div", "pow") and not torch.is_tensor(args[1]):
+        formula = private.formula_of(args[1])
+        return bool(formula.is_positive or (formula.is_integer and known.decide(formula > 0)))
+    return name not in _UNDEFINED_SOMEWHERE
+
+
+def is_legal(op: Any, given: Any, result: Any, known: Knowledge) -> bool:
+    """Whether the shapes that an operator takes and gives are proved to be ones that it accepts."""
+    needs_elements = operator_name(op).startswith(_CHEAP_FAMILIES)
+    is_made = operator_name(op).removeprefix("new_") in FACTORIES
+    tensors = tensors_in((given, result) if needs_elements else result if is_made else ())
+    return all(
+        known.decide(private.formula_of(n) >= int(needs_elements)) for n in symbolic_in(tensors)
+    )
 
 
 def may_divide_by_zero(node: fx.Node, known: Knowledge) -> bool:

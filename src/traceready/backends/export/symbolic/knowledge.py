@@ -21,7 +21,7 @@ from traceready.backends.export.symbolic.polynomials import (
 from traceready.backends.export.symbolic.private import FloorDiv, Max, Min, Mod, PythonMod
 from traceready.backends.export.symbolic.tables import Table, table_of
 
-_MOST_TERMS = 32
+_MOST_TERMS, _MOST_FACTORED = 32, 8
 
 
 def by_parts(test: Any, decide: Callable[[Any], bool | None]) -> bool | None:
@@ -64,7 +64,7 @@ class Knowledge:
         return Knowledge((*self.facts, fact))
 
     def are_equal(self, a: Any, b: Any) -> bool:
-        gap = self._reduced(self.normal(sympy.sympify(a - b)))
+        gap = self.reduced(self.normal(sympy.sympify(a - b)))
         return bool(gap == 0 or self.least(gap) >= 0 <= self.least(-gap))
 
     def _normal(self, formula: Any) -> Any:
@@ -88,7 +88,7 @@ class Knowledge:
 
     def _as_integer(self, top: Any, bottom: Any) -> Any:
         """`top / bottom`, if that is a whole number at every size."""
-        top, bottom = cancelled(*(self._reduced(self.normal(one)) for one in (top, bottom)))
+        top, bottom = cancelled(*(self.reduced(self.normal(one)) for one in (top, bottom)))
         return top if bottom == 1 else None
 
     def _are_natural(self, *numbers: Any) -> bool:
@@ -120,7 +120,7 @@ class Knowledge:
         whole = None if bottom.is_Integer else self._as_integer(top, bottom)
         if whole is not None or bottom.is_Integer:
             return quotient(top, bottom) if whole is None else whole
-        whole = quotient(top, bottom)
+        whole = quotient(self.reduced(top), self.reduced(bottom))
         return substituted(whole, {one: tables.as_one_quotient(one) for one in variables(whole)})
 
     @cached_property
@@ -145,7 +145,8 @@ class Knowledge:
                         break
         return found
 
-    def _reduced(self, polynomial: Any) -> Any:
+    def reduced(self, polynomial: Any) -> Any:
+        """The polynomial in as few variables as the known equations allow."""
         is_affected = self._equations and polynomial.is_integer
         return substituted(polynomial, self._equations) if is_affected else polynomial
 
@@ -186,9 +187,10 @@ class Knowledge:
 
     def least(self, polynomial: Any) -> float:
         """A lower bound of a polynomial in its normal form."""
-        related = (gap for gap in self._gaps if gap.free_symbols & polynomial.free_symbols)
+        own = terms(polynomial).keys() - {1}
+        related = (gap for gap in self._gaps if not own.isdisjoint(terms(gap)))
         wide = [gap for gap in related if len(gap.free_symbols) > 1 or table_of(gap >= 0) is None]
-        forms = {polynomial, self._reduced(polynomial), *(polynomial - gap for gap in wide)}
+        forms = {polynomial, self.reduced(polynomial), *(polynomial - gap for gap in wide)}
         return max(map(self._least, forms))
 
     def _find_least(self, polynomial: Any) -> float:
@@ -223,7 +225,7 @@ class Knowledge:
                 ((product, count),) = found.items()
                 highs = [-self._least(-part) for part in parts(product)]
                 yield 0 if 0 in highs else count * math.prod(highs)
-            elif len((split := factored(polynomial))[1]) > 1:
+            elif len(found) <= _MOST_FACTORED and len((split := factored(polynomial))[1]) > 1:
                 signs = [(self._least(f) >= 0) - (self._least(-f) >= 0) for f in split[1]]
                 yield 0 if split[0] * math.prod(signs) > 0 else -math.inf
 

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from traceready.analysis.vocabulary import words
 from traceready.backends.export.private import tracing_of
 from traceready.backends.export.symbolic import private
+from traceready.backends.export.symbolic.memory import depends_on_layout
 from traceready.backends.export.symbolic.operators import Operators, symbolic_in
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.runtime.private import operator_name
@@ -57,7 +58,8 @@ class _Lowering(TorchFunctionMode):
 def sizes_kept_free(program: ExportedProgram) -> Iterator[None]:
     """For a program whose shapes have all the guards that they need."""
     inputs = program.graph.find_nodes(op="placeholder")
-    if not (found := tracing_of(node.meta.get("val") for node in inputs)):
+    found = tracing_of(node.meta.get("val") for node in inputs)
+    if not found or depends_on_layout(program.graph):
         yield
         return
     sizes = Sizes(*found)

@@ -24,6 +24,7 @@ class Merger:
 
     def __init__(self, recording: Recording, test: Any, older: Container[int]) -> None:
         self.recording, self.test, self.older = recording, test, older
+        self._lists: set[int] = set()
         self._tensors: dict[tuple[int, int], torch.Tensor] = {}
 
     def merged(self, a: Any, b: Any, *, may_be_none: bool = False) -> Any:
@@ -47,15 +48,18 @@ class Merger:
         if kinds == {slice}:
             return slice(*map(self.merged, *((s.start, s.stop, s.step) for s in (a, b))))
         is_new_list = kinds == {list} and id(a) not in self.older and id(b) not in self.older
-        if (is_new_list or kinds <= {tuple, torch.Size}) and len(a) == len(b):
-            return (kinds.pop() if len(kinds) == 1 else tuple)(list(map(self.merged, a, b)))
+        if (is_new_list or kinds in ({tuple}, {torch.Size})) and len(a) == len(b):
+            if is_new_list and not self._lists.isdisjoint((id(a), id(b))):
+                raise Unlike  # It has two names.
+            self._lists |= {id(a), id(b)} if is_new_list else set()
+            return type(a)(list(map(self.merged, a, b)))
         raise Unlike
 
     def _number(self, a: Any, b: Any) -> Any:
         sizes = self.recording.sizes
         if not (sizes.is_from_shapes(a) and sizes.is_from_shapes(b)):
             raise Unlike
-        if (number := self.recording.number(either(self.test, a, b, sizes.known))) is None:
+        if (number := self.recording.numbers.number(either(self.test, a, b, sizes.known))) is None:
             raise Unlike
         return number
 
@@ -68,6 +72,8 @@ class Merger:
                 return result
         shape = list(map(self.merged, a.shape, b.shape))
         holds = torch.full((), self.merged(1, 0), dtype=torch.int64, device=a.device) > 0
+        if a.dtype is torch.bool:  # ONNX Runtime can neither pad nor choose truth values.
+            return torch.where(holds, *(self._fitted(t.int(), shape) for t in (a, b))) > 0
         return torch.where(holds, self._fitted(a, shape), self._fitted(b, shape))
 
     def _redone(self, test: Any, made: Any, base: torch.Tensor) -> Any:
@@ -77,7 +83,7 @@ class Merger:
         _, op, args, kwargs = self.recording.steps[id(made)]
         if not args or args[0] is made or (inner := self._redone(test, args[0], base)) is None:
             return None
-        idle = self.recording.idle_unless(test, op, (inner, *args[1:]))
+        idle = self.recording.numbers.idle_unless(test, op, (inner, *args[1:]))
         if idle is None:
             return None
         self.recording.recorder.discard(made)
@@ -92,7 +98,9 @@ class Merger:
         missing = [formula_of(size - own) for size, own in zip(shape, tensor.shape, strict=True)]
         if all(known.are_equal(amount, 0) for amount in missing):
             return tensor
-        amounts = [n for amount in reversed(missing) for n in (0, self.recording.number(amount))]
+        amounts = [
+            n for amount in reversed(missing) for n in (0, self.recording.numbers.number(amount))
+        ]
         if any(amount is None for amount in amounts):
             raise Unlike
         return F.pad(tensor, amounts)

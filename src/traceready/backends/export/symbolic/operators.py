@@ -6,8 +6,10 @@ the operator is rehearsed on contiguous tensors: what it still has to ask there 
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 
 from traceready.backends.export.symbolic import private
@@ -63,12 +65,18 @@ class Operators:
         # If the example has a length of 1, go on as if it had not, unless the operator minds.
         has_one = any(example_of(number) in (0, 1) for number in numbers)
         pretends = has_one and self._rehearsal(operator, args, kwargs, lengths)
-        result, questions = self.asking(record, lengths if pretends else None)
+        questions: Questions = {}
+        try:
+            result = self.asking(record, lengths if pretends else None, questions)[0]
+        except Exception:  # The model may catch it, and would not at every size.
+            for question in questions.items():
+                self.sizes.require(*question)
+            raise
         if not all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
             needed = questions
         elif needed := self.unsettled(questions, lengths := lengths | self.lengths_of(result)):
             rehearsal = self._rehearsal(operator, args, kwargs, lengths)
-            if rehearsal and rehearsal.shapes and rehearsal.shapes == _shapes(result):
+            if rehearsal and self._are_equal(rehearsal.shapes, _shapes(result)):
                 self._about_layout |= needed
                 needed = rehearsal.questions
         for formula, value in needed.items():
@@ -82,10 +90,18 @@ class Operators:
     def lengths_of(self, tree: Any) -> Lengths:
         return lengths_in(map(formula_of, symbolic_in(tensors_in(tree))), self.sizes.known)
 
-    def guard_layouts(self) -> None:
+    def guard_layouts(self, tensor: torch.Tensor) -> None:
         """Add the guards that were left out, because the model is about to read a stride."""
+        for size in symbolic_in(tensor):
+            if self.sizes.is_from_shapes(formula := formula_of(size)):
+                self.sizes.require(sympy.Eq(formula, 1), example_of(size) == 1)
         while self._about_layout:
             self.sizes.require(*self._about_layout.popitem())
+
+    def _are_equal(self, shapes: list[Any], others: list[Any]) -> bool:
+        if not shapes or list(map(len, shapes)) != list(map(len, others)):
+            return False
+        return all(map(self.sizes.known.are_equal, chain(*shapes), chain(*others)))
 
     def _is_understood(self, operator: Any, given: Any, numbers: list[Any]) -> bool:
         return (
@@ -96,9 +112,11 @@ class Operators:
             and all(tensor.layout is torch.strided for tensor in tensors_in(given))
         )
 
-    def asking(self, run: Callable[[], Any], lengths: Lengths | None) -> tuple[Any, Questions]:
+    def asking(
+        self, run: Callable[[], Any], lengths: Lengths | None, questions: Questions | None = None
+    ) -> tuple[Any, Questions]:
         """Answer as the example would, or as is ordinary for these `lengths`."""
-        questions: Questions = {}
+        questions = {} if questions is None else questions
 
         def answer(formula: Any, example: Any) -> Any:
             if lengths is not None and isinstance(example, bool):

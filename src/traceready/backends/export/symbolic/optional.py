@@ -17,6 +17,10 @@ class Optional:
     tensor: torch.Tensor
     was_opened: bool = False
 
+    @property
+    def __class__(self) -> type:  # type: ignore[override]
+        raise TypeError("`isinstance` has no one answer for a value that is None at some sizes")
+
     def __bool__(self) -> bool:
         raise TypeError("this is a tensor at some sizes and None at others")
 

@@ -21,7 +21,7 @@ Lengths = frozenset[Any]
 def lengths_in(sizes: Iterable[Any], known: Knowledge) -> Lengths:
     """A factor is left out if its sign is not known."""
     found = set()
-    for count, factors in map(factored, sizes):
+    for count, factors in (factored(known.reduced(size)) for size in sizes):
         if len(factors) == 1:
             found.add(factors[0] if count > 0 else -factors[0])
         else:
@@ -45,8 +45,9 @@ def ordinarily(test: Any, lengths: Lengths, known: Knowledge) -> bool | None:
 def _compared(test: Any, lengths: Lengths, known: Knowledge) -> bool | None:
     is_order = test.rel_op not in ("==", "!=")
     gap = known.normal(surplus(test) if is_order else test.lhs - test.rhs)
-    while simpler := dict(_simplifications(gap, lengths)):
+    while simpler := dict(_simplifications(gap, lengths, known)):
         gap = known.normal(gap.xreplace(simpler))
+    gap = known.reduced(gap)
     if is_order:
         sign = _sign(gap, lengths, known) or _sign(gap + 1, lengths, known)
         return gap == 0 or sign > 0 if sign or gap.is_Integer else None
@@ -55,10 +56,14 @@ def _compared(test: Any, lengths: Lengths, known: Knowledge) -> bool | None:
     return None
 
 
-def _simplifications(gap: Any, lengths: Lengths) -> Iterable[tuple[Any, Any]]:
+def _simplifications(gap: Any, lengths: Lengths, known: Knowledge) -> Iterable[tuple[Any, Any]]:
     for part in gap.atoms(Max, FloorDiv):
         first, *others = part.args
-        if first == 1 and len(others) == 1 and _times_lengths(others[0], lengths) > 0:
+        if (
+            first == 1
+            and len(others) == 1
+            and _times_lengths(known.reduced(others[0]), lengths) > 0
+        ):
             yield part, others[0] if isinstance(part, Max) else sympy.Integer(0)
 
 

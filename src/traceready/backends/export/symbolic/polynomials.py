@@ -55,6 +55,10 @@ def factored(polynomial: Any) -> tuple[int, tuple[Any, ...]]:
     if len(found) <= 1:
         product, count = next(iter(found.items()), (sympy.Integer(1), 0))
         return count, tuple(parts(product))
+    if shared := set.intersection(*(set(parts(product)) for product in found)):
+        factor = min(shared, key=sympy.default_sort_key)
+        count, rest = factored(sympy.Add(*(p / factor * c for p, c in found.items())))
+        return count, (factor, *rest)
     # Stand-ins keep sympy from rearranging what is inside the quotients.
     originals = sorted(variables(polynomial), key=sympy.default_sort_key)
     names = sympy.symbols(f"v:{len(originals)}")

@@ -76,9 +76,9 @@ def example_of(number: Any) -> Any:
 
 
 def is_from_shapes(formula: Any, env: Any) -> bool:
-    """Whether the sizes of the inputs settle it, and not the contents of a tensor."""
+    """Whether it follows from the sizes of the inputs alone."""
     return not any(map(env.is_unbacked_symint, formula.free_symbols)) and all(
-        symbol.is_integer for symbol in formula.free_symbols
+        symbol.is_integer and symbol.is_nonnegative for symbol in formula.free_symbols
     )
 
 
@@ -97,10 +97,15 @@ def may_be_empty(formula: Any, env: Any) -> bool:
     return any(env.var_to_range[symbol].lower < 1 for symbol in formula.free_symbols)
 
 
-def has_read_contents(env: Any) -> bool:
-    return any(map(env.is_unbacked_symint, env.var_to_range)) or not all(
-        symbol.is_integer for symbol in env.var_to_range
-    )
+def is_about_contents(error: Exception) -> bool:
+    """Whether the model has asked for something that only the contents of a tensor can tell."""
+    return type(error).__name__ == "GuardOnDataDependentSymNode"
+
+
+def forget_contents(env: Any, fakes: Any) -> None:
+    """Have a second trace make its own symbols for the sizes that come from contents."""
+    fakes.epoch += 1
+    env.pending_fresh_unbacked_symbols.clear()
 
 
 def forget_formulas(env: Any) -> None:
@@ -286,9 +291,9 @@ class Recorder:
 
     def discard(self, tensor: torch.Tensor) -> None:
         """Have `sweep` remove the node of a tensor, unless something uses it after all."""
-        self._discarded.update(self._nodes_of([tensor]))
+        self._discarded.update(self.nodes_of([tensor]))
 
-    def _nodes_of(self, values: Any) -> set[fx.Node]:
+    def nodes_of(self, values: Any) -> set[fx.Node]:
         tracer, nodes = self._mode.tracer, set()
         for value in values:
             if issubclass(type(value), torch.Tensor) and value in tracer.tensor_tracker:
@@ -304,7 +309,7 @@ class Recorder:
         """
         if not self._discarded:
             return
-        kept, doomed = self._nodes_of(alive), dict[fx.Node, None]()
+        kept, doomed = self.nodes_of(alive), dict[fx.Node, None]()
         for node in (node for node in self.graph.nodes if node in self._discarded):
             is_sure = isinstance(node.meta.get("val"), _NUMBERS) and divisor_of(node) is None
             if not is_sure or any(source in doomed for source in node.all_input_nodes):

@@ -1,10 +1,9 @@
 """Stands between the model and export's tracer, and sees each operator that is recorded."""
 
-import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy
@@ -12,33 +11,29 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from traceready.backends.export.symbolic import private, substitutes
-from traceready.backends.export.symbolic.arms import Arm, Refused, is_harmless
+from traceready.backends.export.symbolic.arms import (
+    Arm,
+    Refused,
+    Unfaithful,
+    is_harmless,
+    is_legal,
+    is_smooth,
+)
 from traceready.backends.export.symbolic.knowledge import Knowledge
-from traceready.backends.export.symbolic.memory import Memory
+from traceready.backends.export.symbolic.memory import Memory, depends_on_layout
+from traceready.backends.export.symbolic.numbers import CAN_IDLE, Numbers
 from traceready.backends.export.symbolic.operators import Operators, symbolic_in, tensors_in
 from traceready.backends.export.symbolic.optional import Optional
 from traceready.backends.export.symbolic.private import Recorder, formula_of
-from traceready.backends.export.symbolic.sizes import Sizes, either
-from traceready.errors import TracereadyError
+from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.runtime import Locator, overridden
-from traceready.runtime.private import written_tensors
+from traceready.runtime.private import operator_name, written_tensors
 from traceready.runtime.progress import announce
 
 aten = torch.ops.aten
 
 _LONGEST_FORMULA = 400
-_PADS = (aten.pad.default, aten.constant_pad_nd.default)
-_COPIES = (aten.contiguous.default, aten.clone.default, aten.alias.default)
 _READ_LAYOUT = (torch.Tensor.stride, torch.Tensor.storage_offset, torch.Tensor.is_contiguous)
-_ARITHMETIC: dict[Any, Callable[[Any, Any], Any]] = {
-    sympy.Add: operator.add,
-    sympy.Mul: operator.mul,
-    private.FloorDiv: operator.floordiv,
-    private.Mod: operator.mod,
-    private.PythonMod: operator.mod,
-    private.Max: torch.sym_max,
-    private.Min: torch.sym_min,
-}
 
 
 @lru_cache(4096)
@@ -59,7 +54,9 @@ class Recording(TorchFunctionMode):
         self.steps: dict[int, tuple[torch.Tensor, Any, Any, Any]] = {}
         """By its id, each tensor that an arm has made, with the operator and its arguments."""
         self.optionals: list[Optional] = []
-        self._numbers: dict[Any, Any] = {}
+        self.numbers = Numbers(sizes, recorder)
+        self._constants: set[int] = set()
+        """The storages that owe nothing to an input or a weight, and so need no gradient."""
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -71,7 +68,7 @@ class Recording(TorchFunctionMode):
         kwargs = kwargs or {}
         if not self.sizes.is_in_operator and self.recorder.is_active:
             if func in _READ_LAYOUT:
-                self.operators.guard_layouts()
+                self._before_reading_layout(args[0])
             elif func is torch.Tensor.contiguous and any(True for _ in symbolic_in(args)):
                 return aten.contiguous.default(*args, **kwargs)  # The method may record nothing.
             elif (grid := substitutes.grid_of_max_pool(func, args, kwargs)) and (
@@ -86,9 +83,10 @@ class Recording(TorchFunctionMode):
         inputs = [node.meta.get("val") for node in self.recorder.graph.find_nodes(op="placeholder")]
         self.memory.note_use(tensors_in((result, inputs)))
         if not all(optional.was_opened for optional in self.optionals):
-            raise TracereadyError(
-                "an argument is None at some sizes only: prepare with ignore='shape-branch'"
-            )
+            raise Unfaithful("an argument is None at some sizes only")
+        results = self.recorder.nodes_of(tensors_in(result))
+        if self.has_merged and depends_on_layout(self.recorder.graph, results):
+            raise Unfaithful("a change in place depends on a layout that a merge may have changed")
 
     def known_here(self) -> Knowledge:
         """What holds wherever the model comes to the line that is running."""
@@ -101,70 +99,56 @@ class Recording(TorchFunctionMode):
         for arm in self.arms:
             arm.is_spoilt = True
 
-    def number(self, formula: Any) -> Any:
-        """A size that the graph computes by this formula. None if it cannot be written."""
-        if formula not in self._numbers:
-            self._numbers[formula] = self._computed(formula)
-        return self._numbers[formula]
-
-    def _computed(self, formula: Any) -> Any:
-        if formula.is_Atom:
-            return int(formula) if formula.is_Integer else self.recorder.size_named(formula)
-        kind, operands = formula.func, formula.args
-        if formula.is_Pow and formula.exp.is_Integer and formula.exp > 0:
-            kind, operands = sympy.Mul, [formula.base] * int(formula.exp)
-        numbers = list(map(self.number, operands))
-        if kind not in _ARITHMETIC or any(number is None for number in numbers):
-            return None
-        return reduce(_ARITHMETIC[kind], numbers)
-
-    def idle_unless(self, test: Any, op: Any, args: Sequence[Any]) -> Sequence[Any] | None:
-        """Arguments with which an operator returns its input where `test` fails, if it has any."""
-
-        def chosen(value: Any, otherwise: Any) -> Any:
-            formulas = formula_of(value), formula_of(otherwise)
-            return self.number(either(test, *formulas, self.sizes.known))
-
-        if op in _PADS or op is aten.roll.default:
-            changed = [chosen(amount, 0) for amount in args[1]]
-            new = [args[0], changed, *args[2:]]
-        elif op is aten.slice.Tensor and tuple(args[4:]) in ((), (1,)):
-            given: list[Any] = [*args, *(0, None, None)[len(args) - 1 :]]
-            tensor, dim, start, end = given[:4]
-            size = tensor.shape[dim]
-            is_open = end is None or (type(end) is int and end >= 2**62)
-            changed = [chosen(0 if start is None else start, 0)]
-            changed.append(size if is_open else chosen(end, size))
-            new = [tensor, dim, *changed]
-        else:
-            return args if op in _COPIES else None
-        return None if any(one is None for one in changed) else new
-
     def _handle(self, op: Any, args: Any, kwargs: Any) -> Any:
         if self.sizes.is_in_operator or op is torch.ops.prim.device.default:
             return self.recorder.record(op, args, kwargs)
         given, written = tensors_in((args, kwargs)), written_tensors(op, args, kwargs)
         self.memory.note_use(given, written)
-        if self.arms:
-            is_own = self.arms[-1].own.issuperset(map(self.memory.home, written))
-            is_sure = op is private.ASSERT_SIZES and self.sizes.is_sure(args[0])
-            if not (is_sure or (is_own and is_harmless(op, args, kwargs))):
-                self.spoil_arms()
+        if self.arms and not self._may_run_always(op, args, kwargs, given, written):
+            self.spoil_arms()
+        if private.is_aten(op) and operator_name(op).startswith("as_strided"):
+            self._before_reading_layout(args[0])
         result = self._recorded(op, args, kwargs)
         self._watch_growth(result)
         if not len(self.recorder.graph.nodes) % 20:
             announce(f"tracing, {len(self.recorder.graph.nodes)} steps so far")
-        for tensor in tensors_in(result):
-            if given and private.may_return_its_input(op) and not written:
+        if given and private.may_return_its_input(op) and not written:
+            for tensor in tensors_in(result):
                 self.memory.note_view(tensor, given[0])
-            if self.arms and self.memory.home(tensor) not in map(self.memory.home, given):
-                for arm in self.arms:
-                    arm.own.add(self.memory.home(tensor))
-        if self.arms and written:
-            self.steps.clear()  # Running them again would miss the change.
-        elif self.arms and given and torch.is_tensor(result):  # A factory copies what is held.
-            self.steps[id(result)] = result, op, args, kwargs
+        if self.arms:
+            self._note_step(op, args, kwargs, result, given, written)
         return result
+
+    def _may_run_always(self, op: Any, args: Any, kwargs: Any, given: Any, written: Any) -> bool:
+        if op is private.ASSERT_SIZES:
+            return self.sizes.is_sure(args[0])
+        is_own = self.arms[-1].own.issuperset(map(self.memory.home, written))
+        is_constant = self._constants.issuperset(map(self.memory.home, given))
+        return (
+            is_own
+            and is_harmless(op, args, kwargs)
+            and (is_constant or is_smooth(op, args, self.sizes.known))
+        )
+
+    def _note_step(
+        self, op: Any, args: Any, kwargs: Any, result: Any, given: Any, written: Any
+    ) -> None:
+        sources, homes = (set(map(self.memory.home, ts)) for ts in (given, tensors_in(result)))
+        for arm in self.arms:
+            arm.own |= homes - sources
+        is_constant = sources <= self._constants
+        self._constants = self._constants | homes if is_constant else self._constants - homes
+        if written:
+            self.steps.clear()  # Running them again would miss the change.
+        elif op in CAN_IDLE:
+            self.steps[id(result)] = result, op, args, kwargs
+        if private.is_aten(op) and not is_legal(op, given, result, self.sizes.known):
+            self.spoil_arms()
+
+    def _before_reading_layout(self, tensor: torch.Tensor) -> None:
+        if self.has_merged:
+            raise Unfaithful("the model reads a layout that a merge may have changed")
+        self.operators.guard_layouts(tensor)
 
     def _watch_growth(self, result: Any) -> None:
         """The time that torch's solver takes explodes with the length of a formula."""
@@ -174,7 +158,7 @@ class Recording(TorchFunctionMode):
         place = Locator().here()[0]
         text = f"the formulas of the sizes have grown long at {place}, so export may take minutes"
         if self.has_forked:
-            raise TracereadyError(text)  # A guard in place of the merge keeps them short.
+            raise Unfaithful(text)  # A guard in place of the merge keeps them short.
         self._has_warned = True
         warnings.warn(f"traceready: {text}. Make fewer axes dynamic", stacklevel=1)
 
@@ -182,9 +166,9 @@ class Recording(TorchFunctionMode):
         if self.has_merged and op is aten.view.default:
             op = aten.reshape.default  # A merged tensor need not have the layout of its arm.
         with self.recorder.resumed():
-            if self.arms and op in _PADS:  # In the other arm, its amounts may be illegal.
-                args = self.idle_unless(self.arms[-1].test, op, args) or args
-            args = private.tree_map_only(torch.SymInt, self._plainly, tuple(args))
+            if self.arms:
+                args = self.numbers.for_every_size(self.arms[-1].test, self.known_here(), op, args)
+            args = self.numbers.plainly(args)
             substitute = (substitutes.FOR_ONNX if self.for_onnx else substitutes.ALWAYS).get(op)
             if substitute:
                 with overridden(self, arms=[]):
@@ -193,10 +177,3 @@ class Recording(TorchFunctionMode):
         if op is aten.contiguous.default:
             args = self.recorder.twin_of(args[0]), *args[1:]
         return self.operators.run(partial(self.recorder.record, op, args, kwargs), op, args, kwargs)
-
-    def _plainly(self, size: Any) -> Any:
-        """The size by its normal formula, which spares later passes the model's arithmetic."""
-        formula = formula_of(size)
-        is_free = not formula.is_Symbol and self.sizes.is_from_shapes(formula)
-        plain = self.number(formula) if is_free else None
-        return size if plain is None else plain

@@ -20,12 +20,12 @@ from typing import Any
 
 from traceready.analysis import syntax
 from traceready.analysis.vocabulary import words
-from traceready.backends.export.symbolic import forks
+from traceready.backends.export.symbolic import expressions, forks
 from traceready.backends.export.symbolic.forks import ARGUMENT, RESULT
 from traceready.backends.export.symbolic.tails import shared_tail
 
-_RUNTIME = "<traceready forks>"
-"""A constant that `linked` exchanges for the module."""
+_MODULES = {f"<{module.__name__}>": module for module in (expressions, forks)}
+"""Constants that `linked` exchanges for the modules."""
 _REDUCTIONS = words("min max any all")
 _ONLY_READ = _REDUCTIONS | words(
     "len size dim numel sum abs tuple list isinstance hasattr getattr is_tracing is_scripting "
@@ -41,8 +41,9 @@ def linked(code: CodeType) -> CodeType:
     """The compiled result of `rewrite`, ready to run."""
 
     def constant(value: Any) -> Any:
-        is_placeholder = type(value) is str and value == _RUNTIME
-        return linked(value) if isinstance(value, CodeType) else forks if is_placeholder else value
+        if isinstance(value, CodeType):
+            return linked(value)
+        return _MODULES.get(value, value) if type(value) is str else value
 
     return code.replace(co_consts=tuple(map(constant, code.co_consts)))
 
@@ -61,7 +62,8 @@ def rewrite(function: ast.FunctionDef) -> None:
 
 def _call(name: str, *args: Any) -> ast.Call:
     given = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
-    call = ast.Call(ast.Attribute(ast.Constant(_RUNTIME), name, ast.Load()), given, [])
+    home = next(key for key, module in _MODULES.items() if hasattr(module, name))
+    call = ast.Call(ast.Attribute(ast.Constant(home), name, ast.Load()), given, [])
     return ast.copy_location(call, next(arg for arg in args if hasattr(arg, "lineno")))
 
 
@@ -130,6 +132,8 @@ class _Expressions(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
         (op, *more), other = node.ops, node.comparators[0]
+        if not more and isinstance(op, ast.Is | ast.IsNot):
+            return _call("identical", isinstance(op, ast.Is), node.left, other)
         if more or not isinstance(op, ast.Eq | ast.NotEq) or isinstance(other, ast.Constant):
             return node
         return _call("compared", isinstance(op, ast.Eq), node.left, other)
@@ -257,6 +261,7 @@ class _Statements:
             isinstance(node, _SCOPES | ast.alias | ast.Delete | ast.Match | ast.Try | ast.NamedExpr)
             for node in syntax.walk(*arms)
         )
+        binds_otherwise |= any(name.startswith("__") for name in assigned)  # Python renames it.
         is_repeatable = _is_repeatable(branch)
         self._inside(branch, after)
         branch.test = _as_test(branch.test) if is_candidate else branch.test
@@ -276,7 +281,7 @@ class _Statements:
             store = ast.Assign([ast.Name(RESULT, ast.Store())], value)
             block[-1] = ast.copy_location(store, block[-1])
         if returns:
-            assigned, needed = [*assigned, RESULT], [RESULT]
+            assigned, needed = [*assigned, RESULT], [*needed, RESULT]
         return self._loop(branch, assigned, needed, bool(returns))
 
     def _loop(

@@ -8,8 +8,8 @@ import sympy
 import torch
 
 from traceready.backends.export.symbolic import private, tables
+from traceready.backends.export.symbolic.guards import simplest
 from traceready.backends.export.symbolic.knowledge import Knowledge
-from traceready.backends.export.symbolic.polynomials import terms
 from traceready.backends.export.symbolic.private import Max, Min, example_of, formula_of
 from traceready.runtime import overridden
 
@@ -89,15 +89,12 @@ class Sizes:
     def require(self, formula: Any, value: Any) -> None:
         """Guard that a formula has this value, which is the example's, unless it always has."""
         test = as_test(formula, value)
-        if not self.known.decide(test):
-            self.on_guard()
-            if test.is_Relational and test.lhs.is_integer and not test.rhs.is_number:
-                gap = terms(self.known.normal(test.lhs - test.rhs)).items()
-                sides = ([p * c * sign for p, c in gap if c * sign > 0] for sign in (1, -1))
-                test = test.func(*(sympy.Add(*side) for side in sides))
-            if len(test.free_symbols) == 1:
-                test = tables.plainly(test, self.known.allowed(*test.free_symbols))
-            private.add_guard(self.env, test, True)
+        for part in () if self.known.decide(test) else simplest(test, self.known):
+            if not self.known.decide(part):
+                self.on_guard()
+                if len(part.free_symbols) == 1:
+                    part = tables.plainly(part, self.known.allowed(*part.free_symbols))
+                private.add_guard(self.env, part, True)
 
     def _sliced(
         self, tensor: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
@@ -128,7 +125,13 @@ class Sizes:
             index = index + size * torch.sym_min(torch.sym_max(-index, 0), 1)
         elif is_negative:
             index = index + size
+        elif not formula.is_Integer and self._grows(formula_of(size - index)) and index <= size:
+            return index  # Only a small input fails that guard, and a `min` would be hard to use.
         return torch.sym_min(torch.sym_max(index, 0), size)
+
+    def _grows(self, formula: Any) -> bool:
+        table = tables.table_of(formula) if len(formula.free_symbols) == 1 else None
+        return bool(table and table.slope > 0)
 
 
 def _as_plain(number: Any) -> Any:

@@ -69,9 +69,15 @@ def _form(statement: Any) -> Any:
 def _are_alike(a: Any, b: Any) -> bool:
     if _form(a) is None or _form(a) != _form(b):
         return False
-    pairs = zip(_slots(a), _slots(b), strict=True)
-    kept = [ours for (*_, ours), (*_, theirs) in pairs if syntax.same(ours, theirs)]
-    kept += [a.value.func] if isinstance(a.value, ast.Call) else []
-    # What stays is evaluated after what leaves, so it must have no effect.
-    has_effect = any(isinstance(node, ast.Call | ast.NamedExpr) for node in syntax.walk(*kept))
-    return bool(kept) and not has_effect
+    pairs = [(ours, theirs) for (*_, ours), (*_, theirs) in zip(*map(_slots, (a, b)), strict=True)]
+    kept = [ours for ours, theirs in pairs if syntax.same(ours, theirs)]
+    leaving = [one for pair in pairs if not syntax.same(*pair) for one in pair]
+    callee = [a.value.func] if isinstance(a.value, ast.Call) else []
+    # What stays is evaluated after what leaves, so neither may change the other.
+    are_names = all(isinstance(one, ast.Name | ast.Constant) for one in kept)
+    is_apart = not _has_effect(*kept, *callee) and (are_names or not _has_effect(*leaving))
+    return bool(kept or callee) and is_apart
+
+
+def _has_effect(*values: ast.expr) -> bool:
+    return any(isinstance(node, ast.Call | ast.NamedExpr) for node in syntax.walk(*values))

@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
-from traceready.backends.export.symbolic import forks, private
+from traceready.backends.export.symbolic import private
+from traceready.backends.export.symbolic.arms import Unfaithful
+from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.snapshot import Snapshot
@@ -36,17 +38,18 @@ def traced(
                 result = run()
             recording.finish(result)
         except Exception as error:
-            if private.has_read_contents(sizes.env):  # What it has assumed of them would stay.
+            if private.is_about_contents(error) and not recording.has_forked:
                 raise
             swallowed("an export with free sizes", error)
             snapshot.restore()
             take_back()
-            if recording.has_forked:
+            private.forget_contents(sizes.env, sizes.fakes)
+            if swaps and (recording.has_forked or isinstance(error, Unfaithful)):
                 continue
             with watching():
                 result = run()
         break
-    recorder.sweep(Snapshot([result, *state]).objects)
+    recorder.sweep(Snapshot([result, *state]).objects.values())
     return result
 
 
@@ -54,7 +57,7 @@ def traced(
 def _running(codes: dict[FunctionType, CodeType], recording: Recording) -> Iterator[None]:
     """Give functions other code. It does as before in any other thread."""
     with ExitStack() as stack:
-        stack.callback(forks.CURRENT.reset, forks.CURRENT.set(recording))
+        stack.callback(CURRENT.reset, CURRENT.set(recording))
         for function, code in codes.items():
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = code
