@@ -18,7 +18,7 @@ def simplest(test: Any, known: Knowledge) -> list[Any]:
     if not (test.is_Relational and test.lhs.is_integer and test.rhs.is_integer):
         return [test]
     if test.is_Equality and len(test.free_symbols) > 1:
-        if by_size := _factor_by_factor(*map(known.normal, test.args), known):
+        if by_size := _factor_by_factor(known.normal(test.lhs), known.normal(test.rhs), known):
             return by_size
     if test.rhs.is_number:
         return [test]
@@ -46,5 +46,5 @@ def _factor_by_factor(a: Any, b: Any, known: Knowledge) -> list[Any] | None:
         return None
     for ordered in (pairs, [pair[::-1] for pair in pairs]):
         if all(known.least(x) > 0 <= min(known.least(y), known.least(x - y)) for x, y in ordered):
-            return [sympy.Eq(x, y) for x, y in ordered]
+            return [sympy.Eq(x, y) for x, y in ordered if x != y]
     return None

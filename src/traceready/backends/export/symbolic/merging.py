@@ -73,7 +73,9 @@ class Merger:
         shape = list(map(self.merged, a.shape, b.shape))
         holds = torch.full((), self.merged(1, 0), dtype=torch.int64, device=a.device) > 0
         if a.dtype is torch.bool:  # ONNX Runtime can neither pad nor choose truth values.
-            return torch.where(holds, *(self._fitted(t.int(), shape) for t in (a, b))) > 0
+            return (
+                torch.where(holds, self._fitted(a.int(), shape), self._fitted(b.int(), shape)) > 0
+            )
         return torch.where(holds, self._fitted(a, shape), self._fitted(b, shape))
 
     def _redone(self, test: Any, made: Any, base: torch.Tensor) -> Any:

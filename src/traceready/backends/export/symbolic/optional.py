@@ -17,8 +17,8 @@ class Optional:
     tensor: torch.Tensor
     was_opened: bool = False
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         raise TypeError("`isinstance` has no one answer for a value that is None at some sizes")
 
     def __bool__(self) -> bool:
