@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from traceready.backends.export.symbolic.optional import Optional
-from traceready.backends.export.symbolic.private import formula_of
+from traceready.backends.export.symbolic.polynomials import terms
+from traceready.backends.export.symbolic.private import Max, Min, formula_of
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import either, indicator
 
@@ -59,7 +60,12 @@ class Merger:
         sizes = self.recording.sizes
         if not (sizes.is_from_shapes(a) and sizes.is_from_shapes(b)):
             raise Unlike
-        if (number := self.recording.numbers.number(either(self.test, a, b, sizes.known))) is None:
+        formula = either(self.test, a, b, sizes.known)
+        is_tangled = formula not in (a, b) and any(
+            len(product.free_symbols) > 1 and product.is_Mul and product.has(Min, Max)
+            for product in terms(formula)
+        )  # Little could be proved of it, so that each later step would add a guard.
+        if is_tangled or (number := self.recording.numbers.number(formula)) is None:
             raise Unlike
         return number
 
