@@ -156,6 +156,10 @@ FREE = {
         else:
             y = self.attend(stack[-1], x)
         return y""",
+    "one window in the example": """
+        rows = (h + 7) // 8
+        windows = F.pad(x, (0, 0, 0, rows * 8 - h)).transpose(1, 2).reshape(b * rows, 8, c, w)
+        return (windows + 1).view(b, rows, 8, c, w).sum(1)""",
     "a batch of one": "return x * 2 if b > 1 else x - 1",
     "a crop beyond the end": "return x[:, :, :5, -6:].flatten(1)",
     "a pool to a grid": "return F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_avg_pool2d(x, 1)",

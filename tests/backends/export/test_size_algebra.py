@@ -162,5 +162,5 @@ def test_products_that_can_only_be_equal_factor_by_factor():
     rows, columns = FloorDiv(h, 4), FloorDiv(w, 2)
     parts = simplest(sympy.Eq(3 * b * h * w, 24 * b * rows * columns), Knowledge())
     assert parts == [sympy.Eq(h, 4 * rows), sympy.Eq(w, 2 * columns)]
-    mixed = sympy.Eq(2 * h * FloorDiv(w + 1, 2), 4 * rows * w)  # One may make up for the other.
+    mixed = sympy.Eq(2 * h * columns, 4 * rows * w)  # One may make up for the other.
     assert len(simplest(mixed, Knowledge())) == 1

@@ -15,7 +15,7 @@ import torch
 
 from traceready.backends.export.symbolic.arms import Unfaithful, may_divide_by_zero
 from traceready.backends.export.symbolic.optional import Optional
-from traceready.backends.export.symbolic.private import example_of, formula_of
+from traceready.backends.export.symbolic.private import example_of, formula_of, is_from_shapes
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.log import swallowed
 
@@ -33,7 +33,7 @@ def open_test(value: Any) -> Any:
     test = value != 0 if isinstance(value, torch.SymInt) else value
     formula = formula_of(test)
     is_whole = all(side.is_integer for part in formula.atoms(sympy.Rel) for side in part.args)
-    is_open = is_whole and sizes.is_from_shapes(formula) and sizes.known.decide(formula) is None
+    is_open = is_whole and is_from_shapes(formula) and sizes.known.decide(formula) is None
     return test if is_open else None
 
 

@@ -14,7 +14,9 @@ from traceready.backends.export.private import tracing_of
 from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.memory import depends_on_layout
 from traceready.backends.export.symbolic.operators import Operators, symbolic_in
+from traceready.backends.export.symbolic.private import is_from_shapes
 from traceready.backends.export.symbolic.sizes import Sizes
+from traceready.backends.export.symbolic.views import views_kept_general
 from traceready.runtime.private import operator_name
 
 _ONE_FORMULA = words(
@@ -37,7 +39,7 @@ class _Lowering(TorchFunctionMode):
         if not hasattr(func, "namespace"):  # The exporter's own look at a tensor.
             return run()
         numbers = map(private.formula_of, symbolic_in((args, kwargs)))
-        if not private.is_aten(func) or not all(map(self.sizes.is_from_shapes, numbers)):
+        if not private.is_aten(func) or not all(map(is_from_shapes, numbers)):
             with self.sizes.answered_by(None):
                 return run()
         lengths = self.operators.lengths_of((args, kwargs))
@@ -63,5 +65,5 @@ def sizes_kept_free(program: ExportedProgram) -> Iterator[None]:
         yield
         return
     sizes = Sizes(*found)
-    with sizes.in_use(), sizes.answered_by(lambda formula, example: example), _Lowering(sizes):
+    with sizes.in_use(), views_kept_general(sizes), sizes.as_in_the_example(), _Lowering(sizes):
         yield

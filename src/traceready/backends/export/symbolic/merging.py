@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from traceready.backends.export.symbolic.optional import Optional
 from traceready.backends.export.symbolic.polynomials import terms
-from traceready.backends.export.symbolic.private import Max, Min, formula_of
+from traceready.backends.export.symbolic.private import Max, Min, formula_of, is_from_shapes
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import either, indicator
 
@@ -58,7 +58,7 @@ class Merger:
 
     def _number(self, a: Any, b: Any) -> Any:
         sizes = self.recording.sizes
-        if not (sizes.is_from_shapes(a) and sizes.is_from_shapes(b)):
+        if not (is_from_shapes(a) and is_from_shapes(b)):
             raise Unlike
         formula = either(self.test, a, b, sizes.known)
         is_tangled = formula not in (a, b) and any(

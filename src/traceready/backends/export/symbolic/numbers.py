@@ -12,7 +12,7 @@ from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.arms import FACTORIES
 from traceready.backends.export.symbolic.knowledge import Knowledge
 from traceready.backends.export.symbolic.operators import symbolic_in, tensors_in
-from traceready.backends.export.symbolic.private import Recorder, formula_of
+from traceready.backends.export.symbolic.private import Recorder, formula_of, is_from_shapes
 from traceready.backends.export.symbolic.sizes import Sizes, either
 from traceready.runtime.private import operator_name
 
@@ -85,7 +85,7 @@ class Numbers:
 
         def plain(size: Any) -> Any:
             formula = formula_of(size)
-            if not self.sizes.is_from_shapes(formula):
+            if not is_from_shapes(formula):
                 return size
             if known and (low := known.least(formula)) == -known.least(-formula):
                 return int(low)

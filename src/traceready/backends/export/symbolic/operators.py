@@ -5,6 +5,7 @@ operator's question needs a guard only if the shape of its result depends on the
 the operator is rehearsed on contiguous tensors: what it still has to ask there is guarded.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ import torch
 
 from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.ordinary import Lengths, lengths_in, ordinarily
-from traceready.backends.export.symbolic.private import example_of, formula_of
+from traceready.backends.export.symbolic.polynomials import length_of
+from traceready.backends.export.symbolic.private import example_of, formula_of, is_from_shapes
 from traceready.backends.export.symbolic.sizes import Sizes, as_test
 from traceready.log import swallowing
 from traceready.runtime.private import operator_name
@@ -22,6 +24,7 @@ from traceready.runtime.private import operator_name
 Questions = dict[Any, Any]
 """Formulas, each with the value that it was given."""
 
+_LONGEST_ON_LAYOUT = 60
 _MIND_STRIDES = ("as_strided", "set_", "resize", "empty_strided")
 _READ_CONTENTS = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
@@ -63,7 +66,7 @@ class Operators:
             return record()
         lengths = self.lengths_of((args, kwargs))
         # If the example has a length of 1, go on as if it had not, unless the operator minds.
-        has_one = any(example_of(number) in (0, 1) for number in numbers)
+        has_one = any(example_of(n) in (0, 1) for n in symbolic_in(tensors_in((args, kwargs))))
         pretends = has_one and self._rehearsal(operator, args, kwargs, lengths)
         questions: Questions = {}
         try:
@@ -72,13 +75,17 @@ class Operators:
             for question in questions.items():
                 self.sizes.require(*question)
             raise
-        if not all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
+        if not all(is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
             needed = questions
-        elif needed := self.unsettled(questions, lengths := lengths | self.lengths_of(result)):
+        elif needed := self.unsettled(
+            questions, lengths := lengths | self.lengths_of(result), _LONGEST_ON_LAYOUT
+        ):
             rehearsal = self._rehearsal(operator, args, kwargs, lengths)
             if rehearsal and self._are_equal(rehearsal.shapes, _shapes(result)):
                 self._about_layout |= needed
                 needed = rehearsal.questions
+            else:
+                needed = self.unsettled(needed, lengths)
         for formula, value in needed.items():
             self.sizes.require(formula, value)
         name = operator_name(operator)
@@ -93,7 +100,7 @@ class Operators:
     def guard_layouts(self, tensor: torch.Tensor) -> None:
         """Add the guards that were left out, because the model is about to read a stride."""
         for size in symbolic_in(tensor):
-            if self.sizes.is_from_shapes(formula := formula_of(size)):
+            if is_from_shapes(formula := formula_of(size)):
                 self.sizes.require(sympy.Eq(formula, 1), example_of(size) == 1)
         while self._about_layout:
             self.sizes.require(*self._about_layout.popitem())
@@ -108,18 +115,22 @@ class Operators:
             private.is_aten(operator)
             and not _minds_ones_or_strides(operator, given[0])
             and not reads_contents(operator, given)
-            and all(self.sizes.is_from_shapes(formula_of(number)) for number in numbers)
+            and all(is_from_shapes(formula_of(number)) for number in numbers)
             and all(tensor.layout is torch.strided for tensor in tensors_in(given))
         )
 
     def asking(
         self, run: Callable[[], Any], lengths: Lengths | None, questions: Questions | None = None
     ) -> tuple[Any, Questions]:
-        """Answer as the example would, or as is ordinary for these `lengths`."""
+        """Answer as the example would, or as is ordinary for these `lengths`.
+
+        `questions` is given for a real run, whose long ones are about strides and not worth a proof.
+        """
+        longest = math.inf if questions is None else _LONGEST_ON_LAYOUT
         questions = {} if questions is None else questions
 
         def answer(formula: Any, example: Any) -> Any:
-            if lengths is not None and isinstance(example, bool):
+            if lengths is not None and isinstance(example, bool) and length_of(formula) <= longest:
                 if (usual := ordinarily(formula, lengths, self.sizes.known)) is not None:
                     return usual
             questions[formula] = example
@@ -128,9 +139,16 @@ class Operators:
         with self.sizes.answered_by(answer):
             return run(), questions
 
-    def unsettled(self, questions: Questions, lengths: Lengths) -> Questions:
+    def unsettled(
+        self, questions: Questions, lengths: Lengths, longest: float = math.inf
+    ) -> Questions:
         known = self.sizes.known
-        return {f: v for f, v in questions.items() if not ordinarily(as_test(f, v), lengths, known)}
+        return {
+            formula: value
+            for formula, value in questions.items()
+            if length_of(formula) > longest
+            or not ordinarily(as_test(formula, value), lengths, known)
+        }
 
     def _rehearsal(
         self, operator: Any, args: Any, kwargs: Any, lengths: Lengths
@@ -146,7 +164,7 @@ class Operators:
 
             with swallowing("rehearsing an operator"), private.uncached(self.sizes.fakes):
                 result, questions = self.asking(run, lengths)
-                if all(self.sizes.is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
+                if all(is_from_shapes(formula_of(one)) for one in symbolic_in(result)):
                     self._rehearsals[key] = _Rehearsal(_shapes(result), questions)
         return self._rehearsals[key]
 

@@ -107,3 +107,8 @@ def quotient(top: Any, bottom: Any) -> Any:
         inner, step = rest.args
         return whole + quotient(inner + offset * step, step * divisor)
     return whole + FloorDiv(rest + offset, sympy.Integer(divisor), evaluate=False)
+
+
+@lru_cache(_REMEMBERED)
+def length_of(formula: Any) -> int:
+    return 1 + sum(map(length_of, formula.args))

@@ -5,6 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from itertools import takewhile
 from types import MethodType
 from typing import Any
@@ -17,6 +18,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy import functions
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from traceready.runtime import overridden
 from traceready.runtime.private import is_mutable_operator
@@ -75,17 +77,18 @@ def example_of(number: Any) -> Any:
     return number.node.hint if hasattr(number, "node") else number
 
 
-def is_from_shapes(formula: Any, env: Any) -> bool:
+@lru_cache(16384)
+def is_from_shapes(formula: Any) -> bool:
     """Whether it follows from the sizes of the inputs alone."""
-    return not any(map(env.is_unbacked_symint, formula.free_symbols)) and all(
-        symbol.is_integer and symbol.is_nonnegative for symbol in formula.free_symbols
-    )
+    if formula.is_Symbol:
+        return bool(symbol_is_type(formula, SymT.SIZE) and formula.is_nonnegative)
+    return all(map(is_from_shapes, formula.args))
 
 
 def declared_limits(env: Any) -> Iterator[Any]:
     """The ranges of the sizes as tests, without export's assumption that each is at least 2."""
     for symbol, allowed in env.var_to_range.items():
-        if is_from_shapes(symbol, env):
+        if is_from_shapes(symbol):
             if allowed.lower.is_Integer and allowed.lower > 2:
                 yield symbol >= allowed.lower
             if allowed.upper.is_Integer:
@@ -138,8 +141,10 @@ def questions_answered(env: Any, answer: Callable[[Any, Callable[[], Any]], Any]
 
     def evaluated(node: Any, *args: Any, **kwargs: Any) -> Any:
         kind = {bool: torch.SymBool, int: torch.SymInt}.get(node.pytype)
-        if kind is None or node.hint is None or not is_from_shapes(node.expr, env):
+        if kind is None or node.hint is None or not is_from_shapes(node.expr):
             return evaluate(node, *args, **kwargs)
+        if env._suppress_guards_tls():  # torch only copies a tensor's description.
+            return sympy.sympify(node.hint)
         return sympy.sympify(answer(kind(node), lambda: evaluate(node, *args, **kwargs)))
 
     with overridden(env, evaluate_sym_node=evaluated):
@@ -152,7 +157,7 @@ def proofs_by(env: Any, decide: Callable[[Any], bool | None]) -> Iterator[None]:
     search = env._maybe_evaluate_static
 
     def searched(test: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or isinstance(test, sympy.Expr) or not is_from_shapes(test, env):
+        if args or kwargs or isinstance(test, sympy.Expr) or not is_from_shapes(test):
             return search(test, *args, **kwargs)
         if sys._getframe(1).f_code.co_name != "_static_eval_sym_bool":
             return search(test)
@@ -198,13 +203,12 @@ def is_random(op: Any, args: Any, kwargs: Any) -> bool:
 
 @contextmanager
 def shapes_by(fakes: Any, functions: dict[Any, Callable[..., Any]]) -> Iterator[None]:
-    """Compute the fake results of some operators with other functions, unless they give None."""
+    """Compute the fake results of some operators as `function(torchs_way, *arguments)`."""
     dispatch = fakes.dispatch
 
     def dispatched(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        function = functions.get(op)
-        result = function(*args, **(kwargs or {})) if function else None
-        return dispatch(op, types, args, kwargs or {}) if result is None else result
+        torchs_way = partial(dispatch, op, types, args, kwargs or {})
+        return functions[op](torchs_way, *args, **kwargs or {}) if op in functions else torchs_way()
 
     with overridden(fakes, dispatch=dispatched):
         yield

@@ -1,9 +1,10 @@
 """Stands between the model and export's tracer, and sees each operator that is recorded."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import sympy
@@ -24,8 +25,10 @@ from traceready.backends.export.symbolic.memory import Memory, depends_on_layout
 from traceready.backends.export.symbolic.numbers import CAN_IDLE, Numbers
 from traceready.backends.export.symbolic.operators import Operators, symbolic_in, tensors_in
 from traceready.backends.export.symbolic.optional import Optional
+from traceready.backends.export.symbolic.polynomials import length_of
 from traceready.backends.export.symbolic.private import Recorder, formula_of
 from traceready.backends.export.symbolic.sizes import Sizes
+from traceready.backends.export.symbolic.views import views_kept_general
 from traceready.runtime import Locator, overridden
 from traceready.runtime.private import operator_name, written_tensors
 from traceready.runtime.progress import announce
@@ -34,11 +37,6 @@ aten = torch.ops.aten
 
 _LONGEST_FORMULA = 400
 _READ_LAYOUT = (torch.Tensor.stride, torch.Tensor.storage_offset, torch.Tensor.is_contiguous)
-
-
-@lru_cache(4096)
-def _length(formula: Any) -> int:
-    return 1 + sum(map(_length, formula.args))
 
 
 class Recording(TorchFunctionMode):
@@ -61,7 +59,8 @@ class Recording(TorchFunctionMode):
     @contextmanager
     def in_use(self) -> Iterator[None]:
         guards_watched = overridden(self.sizes, on_guard=self.spoil_arms)
-        with self, self.recorder.intercepted(self._handle), guards_watched:
+        views = views_kept_general(self.sizes)
+        with self, self.recorder.intercepted(self._handle), guards_watched, views:
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -108,7 +107,14 @@ class Recording(TorchFunctionMode):
             self.spoil_arms()
         if private.is_aten(op) and operator_name(op).startswith("as_strided"):
             self._before_reading_layout(args[0])
-        result = self._recorded(op, args, kwargs)
+        profile = sys.getprofile()
+        if self.arms:
+            sys.setprofile(None)  # An arm watches only the model's own calls.
+        try:
+            result = self._recorded(op, args, kwargs)
+        finally:
+            if self.arms:
+                sys.setprofile(profile)
         self._watch_growth(result)
         if not len(self.recorder.graph.nodes) % 20:
             announce(f"tracing, {len(self.recorder.graph.nodes)} steps so far")
@@ -153,7 +159,7 @@ class Recording(TorchFunctionMode):
     def _watch_growth(self, result: Any) -> None:
         """The time that torch's solver takes explodes with the length of a formula."""
         formulas = map(formula_of, symbolic_in(result))
-        if self._has_warned or max(map(_length, formulas), default=0) <= _LONGEST_FORMULA:
+        if self._has_warned or max(map(length_of, formulas), default=0) <= _LONGEST_FORMULA:
             return
         place = Locator().here()[0]
         text = f"the formulas of the sizes have grown long at {place}, so export may take minutes"
@@ -175,5 +181,6 @@ class Recording(TorchFunctionMode):
                     if (result := substitute(*args, **kwargs)) is not None:
                         return result
         if op is aten.contiguous.default:
-            args = self.recorder.twin_of(args[0]), *args[1:]
+            with self.sizes.as_in_the_example():
+                args = self.recorder.twin_of(args[0]), *args[1:]
         return self.operators.run(partial(self.recorder.record, op, args, kwargs), op, args, kwargs)

@@ -5,12 +5,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import sympy
-import torch
 
 from traceready.backends.export.symbolic import private, tables
 from traceready.backends.export.symbolic.guards import simplest
 from traceready.backends.export.symbolic.knowledge import Knowledge
-from traceready.backends.export.symbolic.private import Max, Min, example_of, formula_of
+from traceready.backends.export.symbolic.private import (
+    Max,
+    Min,
+    example_of,
+    formula_of,
+    is_from_shapes,
+)
 from traceready.runtime import overridden
 
 Answer = Callable[[Any, Any], Any]
@@ -36,16 +41,13 @@ class Sizes:
         if self._count != (count := len(self.env.guards) + len(self._enforced)):
             guards = (guard.expr for guard in self.env.guards)
             facts = (*guards, *private.declared_limits(self.env), *self._enforced)
-            self._known, self._count = Knowledge(filter(self.is_from_shapes, facts)), count
+            self._known, self._count = Knowledge(filter(is_from_shapes, facts)), count
             private.forget_formulas(self.env)
         return self._known
 
-    def is_from_shapes(self, formula: Any) -> bool:
-        return private.is_from_shapes(formula, self.env)
-
     def is_sure(self, test: Any) -> bool:
         """Whether a truth value is true at every size."""
-        return self.is_from_shapes(formula := formula_of(test)) and bool(self.known.decide(formula))
+        return is_from_shapes(formula := formula_of(test)) and bool(self.known.decide(formula))
 
     def learn(self, test: Any) -> None:
         """Note what an operator in the graph refuses to run without."""
@@ -58,7 +60,6 @@ class Sizes:
             private.formulas_respelled(self.env, self._respelled),
             private.questions_answered(self.env, self._value),
             private.proofs_by(self.env, lambda test: self.known.decide(test)),
-            private.shapes_by(self.fakes, {torch.ops.aten.slice.Tensor: self._sliced}),
         ):
             yield
 
@@ -66,13 +67,17 @@ class Sizes:
         """For a while, have `answer` reply to each question, with no guard."""
         return overridden(self, _answer=answer)
 
+    def as_in_the_example(self) -> Any:
+        """For a step whose result is the same whatever the answers are."""
+        return self.answered_by(lambda formula, example: example)
+
     @property
     def is_in_operator(self) -> bool:
         return self._answer is not None
 
     def _respelled(self, formula: Any) -> Any:
         is_size = isinstance(formula, sympy.Expr) and formula.is_integer
-        return self.known.normal(formula) if is_size and self.is_from_shapes(formula) else formula
+        return self.known.normal(formula) if is_size and is_from_shapes(formula) else formula
 
     def _value(self, number: Any, torchs_way: Callable[[], Any]) -> Any:
         formula, example = formula_of(number), example_of(number)
@@ -95,48 +100,6 @@ class Sizes:
                 if len(part.free_symbols) == 1:
                     part = tables.plainly(part, self.known.allowed(*part.free_symbols))
                 private.add_guard(self.env, part, True)
-
-    def _sliced(
-        self, tensor: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
-    ) -> Any:
-        """A fake slice. torch would guard that each bound lies on the same side of the end."""
-        if not (private.is_plain_fake(tensor) and -tensor.dim() <= dim < tensor.dim()):
-            return None
-        size = tensor.shape[dim]
-        formulas = [formula_of(n) for n in (size, start, end) if n is not None]
-        if type(step) is not int or step <= 0 or all(f.is_Integer for f in formulas):
-            return None
-        if not all(map(self.is_from_shapes, formulas)):
-            return None
-        first = 0 if start is None else self._clamped(start, size)
-        last = size if end is None else self._clamped(end, size)
-        shape, strides = list(tensor.shape), list(tensor.stride())
-        shape[dim] = _as_plain((torch.sym_max(last - first, 0) + step - 1) // step)
-        offset = tensor.storage_offset() + first * strides[dim]
-        strides[dim] *= step
-        return tensor.as_strided(shape, strides, offset)
-
-    def _clamped(self, index: Any, size: Any) -> Any:
-        formula = formula_of(index)
-        if formula.is_Integer and abs(formula) >= 2**62:
-            return size if formula > 0 else 0
-        is_negative = self.known.decide(formula < 0)
-        if is_negative is None:
-            index = index + size * torch.sym_min(torch.sym_max(-index, 0), 1)
-        elif is_negative:
-            index = index + size
-        elif not formula.is_Integer and self._grows(formula_of(size - index)) and index <= size:
-            return index  # Only a small input fails that guard, and a `min` would be hard to use.
-        return torch.sym_min(torch.sym_max(index, 0), size)
-
-    def _grows(self, formula: Any) -> bool:
-        table = tables.table_of(formula) if len(formula.free_symbols) == 1 else None
-        return bool(table and table.slope > 0)
-
-
-def _as_plain(number: Any) -> Any:
-    formula = formula_of(number)
-    return int(formula) if formula.is_Integer else number
 
 
 def as_test(formula: Any, value: Any) -> Any:
