@@ -173,6 +173,10 @@ class Captured:
     """The conditions that the caller has promised to meet, so that the program has no guard."""
     axes: Dims | None = None
     """The axes that `capture_graph` was to keep dynamic. None for a graph from elsewhere."""
+    is_best: bool = False
+    """Whether it is from `Backend.best_program_of`."""
+    guarded: Sequence[SizeCondition] = ()
+    """The conditions for which `Backend.guarded` has added a guard."""
 
     @property
     def backend(self) -> Backend:
@@ -256,7 +260,7 @@ def capture_graph(
     try:
         with sandbox(CAPTURE_SEED), preserved(model):
             program = enter(program_of, subject, call.clone(), dims)
-            graph = Captured(target, program, call, axes=dims)
+            graph = Captured(target, program, call, axes=dims, is_best=best)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:

@@ -71,6 +71,7 @@ class Verifier:
         self, original: nn.Module, candidate: Any, example: Call, options: Options
     ) -> None:
         self.options, self._original = options, original
+        self._again: dict[Any, tuple[Trial, Captured]] = {}
         self.accepts_limits = False
         """Whether a graph passes that raises beyond a limit, such as a test in the model."""
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
@@ -264,15 +265,27 @@ class Verifier:
             if graph.module is None or not _has_weights(graph.module, trial):
                 is_needed = self.setting.sensitivity(trial.training).adds_to(judge.replayed, trial)
                 if is_needed and self.setting.has_candidate and graph.axes is not None:
-                    # The graph was captured from the candidate, so that can be done again.
-                    model = trial.copy(self.setting.subject)
-                    return capture_graph(model, target, trial.probes[0].call, graph.axes)
+                    return self._captured_again(graph, trial)
                 judge.note("not compared with perturbed weights: the graph has them built in")
                 return None
             perturb(graph.module, trial.noise)
         if graph.module is not None and graph.backend.follows_mode:
             set_mode(graph.module, trial.training)
         return graph
+
+    def _captured_again(self, graph: Captured, trial: Trial) -> Captured:
+        """A graph made like this one, which is from the candidate, but with the trial's weights."""
+        key = graph.target, repr(graph.axes), id(trial)
+        if key not in self._again:
+            model, call = trial.copy(self.setting.subject), trial.probes[0].call
+            again = capture_graph(model, graph.target, call, graph.axes, best=graph.is_best)
+            self._again[key] = trial, again
+        again = self._again[key][1]
+        if graph.guarded and not again.guarded:
+            program = graph.backend.guarded(again, graph.guarded)
+            again = replace(again, program=program, guarded=graph.guarded)
+            self._again[key] = trial, again
+        return replace(again.copy(), assumed=graph.assumed)
 
 
 def _then(trial: Trial, probes: Sequence[Probe]) -> Trial:

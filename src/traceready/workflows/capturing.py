@@ -171,7 +171,7 @@ class Capturer:
             checked = [one for one in self.backend.size_conditions(graph) if one.is_guarded]
             return replace(graph, assumed=[*checked, *missing])
         try:
-            return replace(graph, program=self.backend.guarded(graph, missing))
+            return replace(graph, program=self.backend.guarded(graph, missing), guarded=missing)
         except Exception as error:
             reason = f"it cannot keep its conditions: {summarise(error)}"
             raise CaptureError(graph.target, reason, None) from error

@@ -124,7 +124,7 @@ class Operators:
     ) -> tuple[Any, Questions]:
         """Answer as the example would, or as is ordinary for these `lengths`.
 
-        `questions` is given for a real run, whose long ones are about strides and not worth a proof.
+        A real run gives `questions`. Its long ones are about strides, and not worth a proof.
         """
         longest = math.inf if questions is None else _LONGEST_ON_LAYOUT
         questions = {} if questions is None else questions
