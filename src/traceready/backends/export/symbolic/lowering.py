@@ -65,5 +65,10 @@ def sizes_kept_free(program: ExportedProgram) -> Iterator[None]:
         yield
         return
     sizes = Sizes(*found)
-    with sizes.in_use(), views_kept_general(sizes), sizes.as_in_the_example(), _Lowering(sizes):
+    with (
+        sizes.in_use(),
+        views_kept_general(sizes, has_layouts=False),
+        sizes.as_in_the_example(),
+        _Lowering(sizes),
+    ):
         yield

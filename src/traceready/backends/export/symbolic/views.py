@@ -15,11 +15,11 @@ from traceready.backends.export.symbolic.tables import table_of
 aten = torch.ops.aten
 
 
-def views_kept_general(sizes: Sizes) -> Any:
+def views_kept_general(sizes: Sizes, has_layouts: bool = True) -> Any:
     """A context in which fake tensors use the functions below."""
-    functions = {
+    functions: dict[Any, Callable[..., Any]] = {
         aten.slice.Tensor: _sliced,
-        aten.view.default: _viewed,
+        aten.view.default: _viewed if has_layouts else _reshaped,
         aten._unsafe_view.default: _viewed,
     }
     return private.shapes_by(sizes.fakes, {op: partial(f, sizes) for op, f in functions.items()})
@@ -48,6 +48,14 @@ def _viewed(sizes: Sizes, torchs_way: Callable[[], Any], tensor: Any, size: Sequ
         strides = torchs_way().stride()
     with sizes.as_in_the_example():
         return tensor.as_strided(shape, strides, tensor.storage_offset())
+
+
+def _reshaped(sizes: Sizes, torchs_way: Callable[[], Any], tensor: Any, size: Sequence[Any]) -> Any:
+    """The exporter's passes can disagree on the layout that attention gives. ONNX has none."""
+    try:
+        return _viewed(sizes, torchs_way, tensor, size)
+    except ValueError:
+        return tensor.new_empty(tensor.shape).view(size)
 
 
 def _sliced(
