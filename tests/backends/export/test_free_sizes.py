@@ -160,6 +160,7 @@ FREE = {
         rows = (h + 7) // 8
         windows = F.pad(x, (0, 0, 0, rows * 8 - h)).transpose(1, 2).reshape(b * rows, 8, c, w)
         return (windows + 1).view(b, rows, 8, c, w).sum(1)""",
+    "a norm of nothing": "return torch.cat([x, F.layer_norm(x[..., :0], (0,))], 3)",
     "a batch of one": "return x * 2 if b > 1 else x - 1",
     "a crop beyond the end": "return x[:, :, :5, -6:].flatten(1)",
     "a pool to a grid": "return F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_avg_pool2d(x, 1)",
@@ -190,6 +191,12 @@ GUARDED = {
     "a global list": "SEEN.clear()\nif h > 8:\n    remember()\nreturn x + len(SEEN)",
     "a class variable": "Model.gain = 1\nif h > 8:\n    Model.gain = 2\nreturn x * Model.gain",
     "identity": "y = x.flip(2) if h > 8 else x\nreturn y + (y is x)",
+    "identity under `try`": """
+        y = x.flip(2) if h > 8 else x
+        try:
+            return y + (y is x)
+        except Exception:
+            return y - 1""",
     "a type test": "k = 1 if h > 8 else 2\nreturn x * k + (type(k) is int)",
     "a private name": "__k = 1\nif h > 8:\n    __k = 2\nreturn x * __k",
     "a list with two names": """
@@ -259,7 +266,7 @@ def test_one_graph_takes_every_size(kind, example):
     [
         k
         for k in FREE
-        if k.startswith(("a pool", "a shift", "pad,", "a table that is", "a mask of"))
+        if k.startswith(("a pool", "a shift", "pad,", "a table that is", "a mask of", "a norm"))
     ],
 )
 def test_so_does_an_onnx_graph(kind, target):
@@ -290,6 +297,15 @@ def test_a_check_that_only_raises_is_one_guard_and_no_narrower():
     model = model_of("if h % 4 != 0 and w % 7 != 0:\n    raise ValueError('uneven')\nreturn x + 1")
     graph = exported(prepare(model, (INPUTS[0],), check=[]), INPUTS[0]).module()
     assert accepted(graph, model) == [s for s in SHAPES if s[1] % 4 == 0 or s[2] % 7 == 0]
+
+
+def test_a_warning_names_the_line_at_which_the_formulas_grow_long(monkeypatch):
+    monkeypatch.setattr("traceready.backends.export.symbolic.recording._LONGEST_FORMULA", 8)
+    model = model_of("x = x + 1\nreturn x.new_ones(h * w // (b + w) + h // 3)")
+    ready = prepare(model, (INPUTS[0],), check=[])
+    line = type(model).forward.__code__.co_firstlineno + 3
+    with pytest.warns(UserWarning, match=rf"grown long at .*\.py:{line}\b"):
+        exported(ready, INPUTS[0])
 
 
 def test_a_stock_export_of_the_same_model_is_as_it_was_afterwards():

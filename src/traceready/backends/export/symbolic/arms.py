@@ -34,8 +34,8 @@ class Refused(BaseException):
     """Ends an arm that the example does not take. The model's own handlers do not catch it."""
 
 
-class Unfaithful(Exception):
-    """A merge has turned out to differ from eager. The model is traced again without merges."""
+class Unfaithful(BaseException):
+    """A merge differs from eager, so the model is traced again. Its handlers do not catch this."""
 
 
 @dataclass(eq=False)

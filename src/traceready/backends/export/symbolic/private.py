@@ -100,7 +100,7 @@ def may_be_empty(formula: Any, env: Any) -> bool:
     return any(env.var_to_range[symbol].lower < 1 for symbol in formula.free_symbols)
 
 
-def is_about_contents(error: Exception) -> bool:
+def is_about_contents(error: BaseException) -> bool:
     """Whether the model has asked for something that only the contents of a tensor can tell."""
     return type(error).__name__ == "GuardOnDataDependentSymNode"
 
@@ -275,7 +275,7 @@ class Recorder:
 
     def nodes_from_now(self) -> Callable[[], list[fx.Node]]:
         """A function that lists the nodes that have been recorded since this call."""
-        last = next(reversed(self.graph.nodes))
+        last = next(iter(reversed(self.graph.nodes)))
         return lambda: list(takewhile(lambda node: node is not last, reversed(self.graph.nodes)))
 
     def checkpoint(self) -> Callable[[], None]:

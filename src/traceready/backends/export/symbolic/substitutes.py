@@ -1,4 +1,4 @@
-"""Exact replacements for operators that ONNX cannot express at a dynamic size."""
+"""Exact replacements for operators that ONNX cannot express, mostly at a dynamic size."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,10 +47,16 @@ def adaptive_pool(tensor: torch.Tensor, grid: Sequence[Any], is_max: bool) -> An
     return result.contiguous()
 
 
+def _layer_norm(tensor: torch.Tensor, features: Sequence[Any], *options: Any) -> Any:
+    """ONNX Runtime refuses a norm over no features, which a narrow model may have."""
+    return tensor.clone() if any(type(n) is int and not n for n in features) else None
+
+
 ALWAYS: dict[Any, Callable[..., Any]] = {aten.roll.default: _roll}
 """For each operator, a function that gives its result, or None if it needs no replacement."""
 
-FOR_ONNX = ALWAYS | {
+FOR_ONNX = ALWAYS | {aten.layer_norm.default: _layer_norm}
+FOR_ONNX |= {
     getattr(aten, f"adaptive_avg_pool{rank}d").default: partial(adaptive_pool, is_max=False)
     for rank in (1, 2, 3)
 }

@@ -37,7 +37,7 @@ def traced(
             with sizes.in_use(), watching(), recording.in_use(), _running(swaps, recording):
                 result = run()
             recording.finish(result)
-        except Exception as error:
+        except (Exception, Unfaithful) as error:
             if private.is_about_contents(error) and not recording.has_forked:
                 raise
             swallowed("an export with free sizes", error)
