@@ -54,7 +54,7 @@ def test_slow_eager_checks_of_a_fix_are_given_up_and_not_reported_as_run(runs):
     with nn.modules.module.register_module_forward_hook(lambda *_: runs.append(None)):
         report = changes(prepare(Halves(), (torch.randn(2, 4),)))
     assert report.diff and report.checked == ["eager, on the example"]
-    assert "Not checked: other inputs, training and the targets" in str(report)
+    assert "Not checked: other inputs and training" in str(report)
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

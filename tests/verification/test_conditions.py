@@ -40,7 +40,7 @@ def limits(result):
 
 @for_targets("fx", "trace", "export")
 def test_a_condition_has_words_a_line_and_an_origin(target):
-    model = model_with("if x.shape[2] // 3 < 3:", "    x = x + 1")
+    model = model_with("if x.shape[2] // 3 < 3:", "    x = x.sort()[0]")
     report = checked(model, prepare(model, (IMAGE,)), target=target)
     assert report[target].verdict == "static"
     (condition,) = (one for one in report[target].conditions if one.origin == "test")

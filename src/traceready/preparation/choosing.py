@@ -79,7 +79,7 @@ class Chooser:
                 if comparer.training.expected[0] is not None:
                     checks["outputs and gradients in training mode"] = comparer.in_training
         except TooSlow:
-            self.skipped["other inputs, training and the targets"] = _TOO_SLOW
+            self.skipped |= dict.fromkeys(["other inputs and training", *targets], _TOO_SLOW)
             return {_ON_EXAMPLE: checks[_ON_EXAMPLE]}
         if not comparer.deadline.is_waived and not self._is_worth_capturing():
             self.notes.append(
