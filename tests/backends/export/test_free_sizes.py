@@ -161,6 +161,15 @@ FREE = {
         windows = F.pad(x, (0, 0, 0, rows * 8 - h)).transpose(1, 2).reshape(b * rows, 8, c, w)
         return (windows + 1).view(b, rows, 8, c, w).sum(1)""",
     "a norm of nothing": "return torch.cat([x, F.layer_norm(x[..., :0], (0,))], 3)",
+    "a flag that outlives its branch": """
+        rows, columns, is_resized = (h + 1) // 2 * 2, (w + 1) // 2 * 2, False
+        y = x
+        if rows != h or columns != w:
+            y, is_resized = F.interpolate(x, size=(rows, columns)), True
+        y = y.cumsum(2)
+        if is_resized:
+            y = F.interpolate(y, size=(h, w))
+        return x + y""",
     "a batch of one": "return x * 2 if b > 1 else x - 1",
     "a crop beyond the end": "return x[:, :, :5, -6:].flatten(1)",
     "a pool to a grid": "return F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_avg_pool2d(x, 1)",

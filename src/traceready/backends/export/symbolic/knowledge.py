@@ -38,6 +38,18 @@ def surplus(test: Any) -> Any:
     return test.gts - test.lts - int(test.rel_op in "<>")
 
 
+def _spread(test: Any) -> Any:
+    """`max(a, b) <= 0` as `a <= 0 and b <= 0`, and likewise for `min` and the other orders."""
+    if isinstance(test, sympy.And):
+        return sympy.And(*map(_spread, test.args))
+    is_order = test.is_Relational and test.rel_op not in ("==", "!=")
+    if not (is_order and isinstance(test.lhs, Max | Min) and test.rhs.is_Integer):
+        return test
+    needs_each = isinstance(test.lhs, Max) == ("<" in test.rel_op)
+    cases = (_spread(test.func(arg, test.rhs)) for arg in test.lhs.args)
+    return sympy.And(*cases) if needs_each else sympy.Or(*cases)
+
+
 def _is_opaque(variable: Any) -> bool:
     """Whether it is a quotient by another size, of which less is known than of the remainder."""
     if not isinstance(variable, FloorDiv) or variable.args[0] == 1 or variable.args[1].is_Integer:
@@ -49,7 +61,7 @@ class Knowledge:
     """Proves and simplifies. Facts are sympy tests; each symbol is a size, and so at least 1."""
 
     def __init__(self, facts: Iterable[Any] = ()) -> None:
-        plain = (sympy.to_nnf(fact, simplify=False) for fact in facts)
+        plain = (_spread(sympy.to_nnf(fact, simplify=False)) for fact in facts)
         self.facts = tuple(part for fact in plain for part in sympy.And.make_args(fact))
         self.normal: Callable[[Any], Any] = cache(self._normal)
         """The one spelling of a formula."""
@@ -169,7 +181,7 @@ class Knowledge:
         if test in (sympy.true, sympy.false):
             return bool(test)
         for outcome, claim in ((True, test), (False, sympy.Not(test))):
-            if sympy.to_nnf(claim, simplify=False) in self.facts:
+            if _spread(sympy.to_nnf(claim, simplify=False)) in self.facts:
                 return outcome
         if (outcomes := self._listed(test)) is not None:
             return None if outcomes.any() != outcomes.all() else bool(outcomes[0])
