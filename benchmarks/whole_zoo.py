@@ -473,6 +473,6 @@ UNSEEN = {
         random((2, 1, 32, 48, 32), (3, 1, 48, 32, 32), (1, 1, 37, 35, 34)),
     ),
 }
-"""First run when the work on the others was done."""
+"""First run when the work on the others was done. Three have been mended since."""
 
 MODELS = FIRST | SECOND | UNSEEN
