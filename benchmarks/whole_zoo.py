@@ -278,6 +278,14 @@ TILES = random((2, 3, 32, 48), (3, 3, 64, 32), (1, 3, 45, 37))
 SQUARE = random((2, 3, 64, 64), (3, 3, 64, 96), (1, 3, 128, 80))
 EVEN = random((2, 3, 64, 96), (3, 3, 128, 64), (1, 3, 104, 72))
 WHOLE_WINDOWS = random((2, 3, 16, 24), (3, 3, 32, 16), (1, 3, 20, 12))
+TIMM_SWIN = {
+    "img_size": 64,
+    "embed_dim": 8,
+    "depths": (2, 1),
+    "num_heads": (2, 2),
+    "window_size": 4,
+    "strict_img_size": False,
+}
 TWO_STAGES = {"depths": [1, 1], "hidden_sizes": [8, 16]}
 
 SECOND = {
@@ -327,16 +335,7 @@ SECOND = {
         tokens(),
     ),
     "timm_swin": (
-        lambda: tm(
-            "swin_transformer",
-            "SwinTransformer",
-            img_size=64,
-            embed_dim=8,
-            depths=(2, 1),
-            num_heads=(2, 2),
-            window_size=4,
-            strict_img_size=False,
-        ),
+        lambda: tm("swin_transformer", "SwinTransformer", **TIMM_SWIN),
         EVEN,
     ),
     "twins": (
@@ -413,16 +412,7 @@ UNSEEN = {
     ),
     "tf_efficientnet": (lambda: timm.create_model("tf_efficientnet_lite0", num_classes=5), IMAGES),
     "timm_swinv2": (
-        lambda: tm(
-            "swin_transformer_v2",
-            "SwinTransformerV2",
-            img_size=64,
-            embed_dim=8,
-            depths=(2, 1),
-            num_heads=(2, 2),
-            window_size=4,
-            strict_img_size=False,
-        ),
+        lambda: tm("swin_transformer_v2", "SwinTransformerV2", **TIMM_SWIN),
         EVEN,
     ),
     "tiny_vit": (

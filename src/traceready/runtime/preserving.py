@@ -22,13 +22,14 @@ from traceready.runtime.reachable import (
     assigned_globals,
     attributes,
     captured,
-    class_members,
+    class_variables,
     is_a,
     named,
     parts,
     qualified,
     slots,
     storage_of,
+    through_classes,
     user_classes,
 )
 from traceready.source import collector_paused
@@ -92,17 +93,8 @@ class _Record:
 
 def _state(value: Any) -> Steps:
     """What an object holds, what its functions name, and the variables of its classes."""
-    for follow in (parts, captured, named, qualified):
+    for follow in (parts, captured, named, qualified, through_classes):
         yield from follow(value)
-    if is_a(value, type):
-        yield from _variables(value).items()
-    else:
-        yield from (("__class__", cls) for cls in user_classes(type(value)))
-
-
-def _variables(owner: Any) -> dict[str, Any]:
-    members = class_members(owner) if owner in user_classes(owner) else ()
-    return {name: v for name, v in members if not callable(v) and not hasattr(type(v), "__get__")}
 
 
 def _is_real(value: Any) -> TypeGuard[torch.Tensor]:
@@ -118,7 +110,7 @@ def _undos(value: Any) -> Iterator[Undo]:
     if is_a(value, dict, list, set, deque):
         yield _undo_items(value)
     if is_a(value, type):
-        yield _undo_fields(value, _variables)
+        yield _undo_fields(value, class_variables)
     elif is_a(value, CellType):
         yield _undo_fields(value, lambda cell: dict(captured(cell)))
     elif is_a(value, FunctionType):

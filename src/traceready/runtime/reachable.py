@@ -207,6 +207,20 @@ def class_members(cls: type) -> Steps:
             yield name, member
 
 
+def class_variables(owner: Any) -> dict[str, Any]:
+    """The data that a user's class holds itself, without its methods and properties."""
+    members = class_members(owner) if owner in user_classes(owner) else ()
+    return {name: v for name, v in members if not callable(v) and not hasattr(type(v), "__get__")}
+
+
+def through_classes(value: Any) -> Steps:
+    """From an object to its classes, and from a class to its variables."""
+    if is_a(value, type):
+        yield from class_variables(value).items()
+    else:
+        yield from (("__class__", cls) for cls in user_classes(type(value)))
+
+
 @cache
 def _global_names(code: CodeType, instruction: str) -> frozenset[str]:
     """The names that a function, or one inside it, gives to `LOAD_GLOBAL` or `STORE_GLOBAL`."""

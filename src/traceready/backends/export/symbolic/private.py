@@ -27,7 +27,6 @@ __all__ = ["FloorDiv", "Max", "Min", "Mod", "PythonMod", "tree_leaves", "tree_ma
 
 aten = torch.ops.aten
 
-ASSERT_SIZES = aten._assert_scalar.default
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDINGS = {
     functions.TruncToInt: math.trunc,
@@ -168,9 +167,9 @@ def proofs_by(env: Any, decide: Callable[[Any], bool | None]) -> Iterator[None]:
         yield
 
 
-def add_guard(env: Any, formula: Any, value: Any) -> None:
-    """Restrict the graph to where a formula has the value that it has in the example."""
-    env.evaluate_expr(formula, value)
+def add_guard(env: Any, test: Any) -> None:
+    """Restrict the graph to where a test holds, as it does in the example."""
+    env.evaluate_expr(test, True)
 
 
 def storage_key(tensor: torch.Tensor) -> int:

@@ -11,6 +11,7 @@ import sympy
 import torch
 from torch.overrides import TorchFunctionMode
 
+from traceready.backends.export.private import ASSERT_SIZES
 from traceready.backends.export.symbolic import private, substitutes
 from traceready.backends.export.symbolic.arms import (
     Arm,
@@ -126,7 +127,7 @@ class Recording(TorchFunctionMode):
         return result
 
     def _may_run_always(self, op: Any, args: Any, kwargs: Any, given: Any, written: Any) -> bool:
-        if op is private.ASSERT_SIZES:
+        if op is ASSERT_SIZES:
             return self.sizes.is_sure(args[0])
         is_own = self.arms[-1].own.issuperset(map(self.memory.home, written))
         is_constant = self._constants.issuperset(map(self.memory.home, given))

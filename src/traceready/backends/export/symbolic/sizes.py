@@ -99,7 +99,7 @@ class Sizes:
                 self.on_guard()
                 if len(part.free_symbols) == 1:
                     part = tables.plainly(part, self.known.allowed(*part.free_symbols))
-                private.add_guard(self.env, part, True)
+                private.add_guard(self.env, part)
 
 
 def as_test(formula: Any, value: Any) -> Any:

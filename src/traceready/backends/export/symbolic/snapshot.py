@@ -17,11 +17,11 @@ from traceready.runtime.reachable import (
     Steps,
     Walk,
     attributes,
-    class_members,
+    class_variables,
     is_a,
     parts,
     slots,
-    user_classes,
+    through_classes,
 )
 
 _COLLECTIONS = (list, dict, set, deque)
@@ -96,18 +96,12 @@ def _parts(value: Any) -> Steps:
     if is_a(value, torch.Tensor, torch.SymInt, torch.SymBool, torch.SymFloat):
         return  # They lead into the tracer.
     yield from parts(value)
-    if is_a(value, type):
-        yield from _fields(value).items()
-    else:
-        yield from (("__class__", cls) for cls in user_classes(type(value)))
+    yield from through_classes(value)
 
 
 def _fields(value: Any) -> dict[str, Any]:
     """The variables of a class, or the slots of an object."""
-    if not is_a(value, type):
-        return slots(value)
-    members = class_members(value) if value in user_classes(value) else ()
-    return {name: v for name, v in members if not callable(v) and not hasattr(type(v), "__get__")}
+    return class_variables(value) if is_a(value, type) else slots(value)
 
 
 def _holders(value: Any) -> Iterator[Any]:
