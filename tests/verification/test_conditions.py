@@ -123,15 +123,13 @@ def test_arms_that_no_input_reached_are_listed():
     model = model_with(
         "if x.shape[2] > 100:",
         "    x = x + 1",
-        "if x.abs().max() > 1e6:",
+        "if x.sin().max() > 2:",
         "    x = x * 0",
         "if x.shape[1] != 3:",
         "    raise ValueError",
     )
     report = checked(model, model, target=[])
-    assert [(arm.test, arm.outcome) for arm in report.unreached] == [
-        ("x.abs().max() > 1000000.0", True)
-    ]
+    assert [(arm.test, arm.outcome) for arm in report.unreached] == [("x.sin().max() > 2", True)]
     assert "No input reached these branches" in str(report) and report.to_dict()["unreached"]
 
 

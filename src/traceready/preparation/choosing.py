@@ -66,6 +66,8 @@ class Chooser:
         if not self.builder.fixes(()):
             return checks
         if not targets:
+            if comparer.arms:
+                checks["eager, on inputs that take other arms"] = comparer.on_other_arms
             if not comparer.example.is_small:
                 self.notes.append(
                     f"With over {SMALL:,} parameters and input elements, other inputs, training "

@@ -11,12 +11,15 @@ from traceready.preparation.deadline import Deadline
 from traceready.preparation.observing import Run
 from traceready.runtime import Captured, backend_of, capture_graph
 from traceready.verification import Probes, Verdict, derive_inputs
+from traceready.verification.inputs import ArmProbe
 from traceready.verification.judging import Judge
+from traceready.verification.steering import Effort, other_arms
 from traceready.verification.trials import Trial
 
 _STRICT = 1e-6  # A fix computes the same numbers, not merely close ones.
 _PROBES = 6
 _REPEATS = 3  # One run may agree by chance.
+_FOR_SMALL, _FOR_LARGE = Effort(inputs=8, runs=48, work=2**28), Effort(inputs=2, runs=8, work=2**28)
 
 
 class Comparer:
@@ -31,6 +34,22 @@ class Comparer:
     def on_example(self, candidate: nn.Module) -> str | None:
         return _eager_problem(candidate, self._first, self._tolerance, "the result")
 
+    @cached_property
+    def arms(self) -> list[ArmProbe]:
+        """Inputs that take the other arms of the model's branches on tensor contents."""
+        if not self.example.reads_contents:
+            return []
+        effort = _FOR_SMALL if self.example.is_small else _FOR_LARGE
+        return other_arms(self.example.scratch(self.model), [self.example.call], effort)
+
+    @cached_property
+    def _other_arms(self) -> Trial:
+        return self.example.trial(self.model, self.arms)
+
+    def on_other_arms(self, candidate: nn.Module) -> str | None:
+        """For a model that is too large for `on_other_inputs`, which includes this."""
+        return _eager_problem(candidate, self._other_arms, self._tolerance, "the result")
+
     def is_deterministic(self) -> bool:
         """Run the original again. Rounding noise, as on a GPU, only widens the tolerance."""
         if any(self.on_example(self.model) for _ in range(_REPEATS)):
@@ -42,9 +61,11 @@ class Comparer:
 
     @cached_property
     def probes(self) -> Probes:
-        if not self.example.is_small:
-            return derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
-        return derive_inputs(self.model, self.example.call, limit=_PROBES)
+        if self.example.is_small:
+            found = derive_inputs(self.model, self.example.call, limit=_PROBES)
+        else:
+            found = derive_inputs(self.model, self.example.call, dynamic="batch", limit=1)
+        return replace(found, inputs=(*found.inputs, *self.arms))
 
     @cached_property
     def _derived(self) -> Trial:
@@ -56,7 +77,10 @@ class Comparer:
 
     @cached_property
     def training(self) -> Trial:
-        return replace(self._first, training=True, gradients=True, shares_weights=False)
+        probes = [*self._first.probes, *self.arms]
+        return replace(
+            self._first, probes=probes, training=True, gradients=True, shares_weights=False
+        )
 
     def in_training(self, candidate: nn.Module) -> str | None:
         with self.deadline:

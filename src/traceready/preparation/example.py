@@ -31,6 +31,8 @@ class Example:
     """False once the model has been seen to write into its weights."""
     needs_gradients: bool = False
     """Whether the model calls autograd itself."""
+    reads_contents: bool = False
+    """Whether its code tests the contents of a tensor, or selects by them."""
 
     @classmethod
     def of(cls, model: nn.Module, call: Call) -> Self:

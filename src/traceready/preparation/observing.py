@@ -26,6 +26,7 @@ from traceready.runtime.reachable import storage_of, user_classes
 from traceready.source import SourceError
 from traceready.verification import Probe
 from traceready.verification.behaviour import behaviour_of
+from traceready.verification.choices import Noticing
 from traceready.verification.fidelity import Fidelity
 from traceready.verification.trials import Trial
 
@@ -146,7 +147,12 @@ def observe(model: nn.Module, call: Call) -> Run:
         subject, watcher = trial.copy(model), _Watcher()
         fidelity = Fidelity(model, call, trial.seed_of(0), trial.gradients)
         try:
-            with preserved(model) as undone, watcher.watching(subject), _protecting(model, example):
+            with (
+                preserved(model) as undone,
+                watcher.watching(subject),
+                _protecting(model, example),
+                Noticing() as reads,
+            ):
                 seen = behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
         except _WritesWeights:
             example.shares_weights = False
@@ -160,7 +166,7 @@ def observe(model: nn.Module, call: Call) -> Run:
             raise TracereadyError(f"the model rejects these arguments: {problem}") from error
         else:
             fidelity.require(seen, undone)
-            trial.expected = [seen]
+            trial.expected, example.reads_contents = [seen], reads.has_read
             run = Run(example, trial)
             _gather(watcher, run)
             return run

@@ -6,7 +6,8 @@ They trust the checks of `nn.LSTM`, which a trace leaves out, and which a packed
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+
+from traceready.runtime.modes import EagerMode
 
 
 def _check_packing(padded: torch.Tensor, lengths: torch.Tensor, batch_first: bool) -> None:
@@ -33,10 +34,10 @@ BOUNDS_CHECKS: dict[str, Any] = {"_pack_padded_sequence": _check_packing, "lstm"
 """For each such operator, a function that takes its arguments and raises."""
 
 
-class EagerInBounds(TorchFunctionMode):
+class EagerInBounds(EagerMode):
     """While active, such a call from Python raises."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not kwargs and (check := BOUNDS_CHECKS.get(getattr(func, "__name__", ""))):
             check(*args)
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)

@@ -1,6 +1,7 @@
 """The private torch APIs that traceready uses. A backend may have a `private.py` of its own."""
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from inspect import isfunction
@@ -17,6 +18,24 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]],
     leaves, structure = pytree.tree_flatten_with_path(tree)
     named = [(pytree.keystr(path), leaf) for path, leaf in leaves]
     return named, lambda new: pytree.tree_unflatten(new, structure)
+
+
+def is_dynamo_loaded() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+def higher_order_name(func: Any) -> str | None:
+    """As in `cond`, for an operator that takes functions. None for any other."""
+    return str(func.name()) if isinstance(func, torch._ops.HigherOrderOperator) else None
+
+
+def with_bodies(args: Sequence[Any], wrap: Callable[[Any], Any]) -> list[Any]:
+    """The arguments of such an operator, with each function among them wrapped."""
+
+    def is_body(one: Any) -> bool:
+        return isfunction(one) or isinstance(one, nn.Module | functools.partial)
+
+    return [wrap(one) if is_body(one) else one for one in args]
 
 
 class OperatorHook(TorchDispatchMode):
@@ -37,11 +56,8 @@ class OperatorHook(TorchDispatchMode):
         self.hook = hook
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
-            args = [
-                self._watching(one) if isfunction(one) or isinstance(one, nn.Module) else one
-                for one in args
-            ]
+        if higher_order_name(func):
+            args = with_bodies(args, self._watching)
         else:
             self.hook(func, args, kwargs or {})
         return func(*args, **(kwargs or {}))

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.overrides import TorchFunctionMode
 
 from traceready.runtime.call import Call
 from traceready.runtime.locations import Location, Locator, module_of_node, of_node
+from traceready.runtime.modes import EagerMode
 from traceready.runtime.nodes import graph_inputs, writes_in_place
 from traceready.runtime.private import flatten
 
@@ -51,16 +51,16 @@ def steps_in(
             yield Step(name, location, module, tuple(leaf.shape), sample)
 
 
-class _Recorder(TorchFunctionMode):
+class _Recorder(EagerMode):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.locator = Locator(model)
         self.steps: list[Step] = []
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         name = getattr(func, "__name__", str(func))
-        in_place = writes_in_place(func, kwargs or {})
+        in_place = writes_in_place(func, kwargs)
         value = args[0] if name == "__setitem__" else result
         if isinstance(value, torch.Tensor | tuple | list) and name != "__get__":
             location, module = self.locator.here()

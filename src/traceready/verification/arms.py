@@ -2,14 +2,27 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from traceready.runtime import Location
+from traceready.verification.choices import MANY, Fork, Form
 from traceready.verification.decisions import only_raises
 from traceready.verification.watching import Branch, Watched
 
 _ABOUT_THE_MODE = re.compile(r"\b(training|is_\w*(tracing|scripting|compiling|exporting|export))\b")
+_ONE_WAY = "went one way only"
+_TURNS = {0: "was never skipped", 1: "never took just one turn", MANY: "never took several turns"}
+_MISSED = {
+    Form.TEST: {0: _ONE_WAY, 1: _ONE_WAY},
+    Form.LOOP: _TURNS,
+    Form.RANGE: _TURNS,
+    Form.SELECTION: {
+        0: "never selected nothing",
+        1: "never selected just one",
+        MANY: "never selected several",
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -19,9 +32,11 @@ class Arm:
     location: Location
     test: str
     outcome: bool
+    text: str = ""
+    """What was missed, where `test` is a whole line. `outcome` is then False for a count of 0."""
 
     def __str__(self) -> str:
-        return f"{self.location}: `{self.test}` was never {self.outcome}"
+        return f"{self.location}: `{self.test}` {self.text or f'was never {self.outcome}'}"
 
 
 def unreached(runs: Sequence[Watched]) -> tuple[Arm, ...]:
@@ -42,4 +57,30 @@ def unreached(runs: Sequence[Watched]) -> tuple[Arm, ...]:
         for outcome in {True, False} - outcomes
         if outcome or isinstance(node, ast.IfExp) or not only_raises(node.orelse)
     ]
+    known = {
+        Location(place.path, line)
+        for place, node in taken
+        for line in range(node.lineno, (node.test.end_lineno or 0) + 1)
+    }
+    on_contents = [
+        arm for arm in _on_contents(runs) if arm.text != _ONE_WAY or arm.location not in known
+    ]
+    on_inputs |= {arm.location for arm in on_contents}
+    arms += on_contents
     return tuple(sorted(dict.fromkeys(arms), key=lambda arm: arm.location not in on_inputs))
+
+
+def _on_contents(runs: Sequence[Watched]) -> Iterator[Arm]:
+    """What no `if` statement shows: `torch.cond`, loops, selections, and tests within one line."""
+    seen: dict[Fork, set[int]] = {}
+    for run in runs:
+        for fork, visits in run.choices.visits.items() if run.error is None else ():
+            outcomes = [choice.outcome for choice in visits]
+            if fork.form is Form.LOOP:  # Each False ends one loop.
+                turns = "".join(map(str, outcomes)).removesuffix("0").split("0")
+                outcomes = [min(len(ones), MANY) for ones in turns]
+            seen.setdefault(fork, set()).update(outcomes)
+    for fork, counts in seen.items():
+        for count, text in _MISSED[fork.form].items():
+            if count not in counts and fork.location:
+                yield Arm(fork.location, fork.location.code, bool(count), text)

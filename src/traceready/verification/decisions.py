@@ -73,6 +73,12 @@ class Outline:
 
     sites: dict[int, list[Site]] = field(default_factory=dict)
     branches: dict[int, list[ast.If | ast.IfExp]] = field(default_factory=dict)
+    checks: set[int] = field(default_factory=set)
+    """The lines of the tests that only raise."""
+    loops: set[int] = field(default_factory=set)
+    """The lines of the tests of `while`."""
+    ranges: set[int] = field(default_factory=set)
+    """The lines that call `range`."""
 
 
 @lru_cache(maxsize=256)
@@ -82,6 +88,7 @@ def outline(path: str, text: str) -> Outline:
     queue: list[tuple[ast.AST, tuple[tuple[ast.expr, bool], ...]]] = [(ast.parse(text), ())]
     for node, only_if in queue:
         children: Any = [(child, only_if) for child in ast.iter_child_nodes(node)]
+        _note_lines(node, found)
         if isinstance(node, ast.Assert | ast.Raise):
             continue
         if isinstance(node, ast.If) and only_raises(node.body):
@@ -102,6 +109,21 @@ def outline(path: str, text: str) -> Outline:
             found.sites.setdefault(test.lineno, []).append(site)
         queue += children
     return found
+
+
+def _note_lines(node: ast.AST, found: Outline) -> None:
+    def lines(statement: ast.stmt | ast.expr, last: ast.expr) -> range:
+        return range(statement.lineno, (last.end_lineno or 0) + 1)
+
+    match node:
+        case ast.Assert(test):
+            found.checks.update(lines(node, test))
+        case ast.If(test, body) if only_raises(body):
+            found.checks.update(lines(node, test))
+        case ast.While(test):
+            found.loops.update(lines(node, test))
+        case ast.Call(ast.Name("range")):
+            found.ranges.update(lines(node, node))
 
 
 def only_raises(block: list[ast.stmt]) -> bool:

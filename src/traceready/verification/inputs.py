@@ -50,6 +50,11 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class ArmProbe(Probe):
+    """A probe whose values were chosen to take an arm that no other input takes."""
+
+
+@dataclass(frozen=True)
 class Probes:
     """The inputs to replay, starting with the example, and the axes that vary among them."""
 

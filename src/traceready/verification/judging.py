@@ -20,11 +20,14 @@ from traceready.verification.behaviour import (
 )
 from traceready.verification.comparison import Comparison, Difference, is_blank
 from traceready.verification.examining import Examination
-from traceready.verification.inputs import Probe
+from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.report import Result, Verdict
 from traceready.verification.trials import Trial
 
 Subject = nn.Module | Captured
+
+RAISES = "the graph raises"
+"""How a note starts that names an arm which a graph refuses."""
 
 _NOISE_MARGIN = 10  # Rounding adds up over a graph, while jitter is applied once.
 _TOO_NOISY = 1e-2
@@ -168,8 +171,11 @@ class Judge:
             fault = Fault(verdict, summarise(error), trial, index, subject, None, error, remark)
             if module is not None:  # Keep in step with the original's state.
                 load_buffers(module, {name: want.buffers[name] for name in want.updated})
-            if verdict is Verdict.STATIC and self.excuses(probe):
-                self.excused.append(probe)
+            is_arm = isinstance(probe, ArmProbe)
+            if (verdict is Verdict.STATIC or is_arm) and self.excuses(probe):
+                if is_arm:
+                    self.note(f"{RAISES} on {probe}, which the model accepts: {fault.reason}")
+                self.excused += [] if is_arm else [probe]
                 return None
         else:
             comparison = self._examine(trial, index, got, backend)

@@ -11,10 +11,12 @@ from traceready.runtime import Call
 from traceready.runtime.conditions import UNREALISTIC, Condition, SizeCondition, Sizes
 from traceready.verification.arms import Arm, unreached
 from traceready.verification.edges import TOO_LARGE, Edge, EdgeFinder, Unrun
-from traceready.verification.inputs import Prober, Probes
+from traceready.verification.inputs import ArmProbe, Probe, Prober, Probes
 from traceready.verification.naming import AxisNames
 from traceready.verification.rays import Ray, Runs, TooLarge
 from traceready.verification.solving import turning_points
+from traceready.verification.steering import Effort, other_arms
+from traceready.verification.watching import Watched
 
 _MOST_FOR_OPERATORS = 8
 
@@ -22,17 +24,27 @@ _MOST_FOR_OPERATORS = 8
 class Limits:
     """Searches on the original, and on a candidate that has code of its own."""
 
-    def __init__(self, models: Sequence[nn.Module], prober: Prober, probes: Probes) -> None:
+    def __init__(
+        self, models: Sequence[nn.Module], prober: Prober, probes: Probes, effort: Effort, seed: int
+    ) -> None:
         self.names = AxisNames(prober.example, probes.axes)
         self._prober = prober
         self._finders: list[EdgeFinder] = []
+        self.arms: list[ArmProbe] = []
+        """The inputs that take the other arms of branches on contents."""
+        self._compared: list[list[Watched]] = []
         for model in models:
             runs = Runs(model, prober)
             known = [finder.runs.example for finder in self._finders]
-            if any(runs.example.decisions.keys() <= run.decisions.keys() for run in known):
+            if any(_places(runs.example) <= _places(run) for run in known):
                 continue
-            for probe in probes.inputs[1:]:
+            for probe in (*probes.inputs[1:], *self.arms):
                 runs.adopt(probe.call.to(prober.example.device))
+            left = effort._replace(inputs=effort.inputs - len(self.arms))
+            for probe in other_arms(runs.model, runs.all, left, seed):
+                self.arms.append(probe)
+                runs.adopt(probe.call)
+            self._compared.append([*runs.all])
             finder = EdgeFinder(runs, prober.groups, self.names)
             if not known:
                 finder.try_ones()
@@ -52,9 +64,13 @@ class Limits:
     def unrun(self) -> list[Unrun]:
         return [unrun for finder in self._finders for unrun in finder.unrun.values()]
 
-    @property
-    def unreached(self) -> tuple[Arm, ...]:
-        return tuple(dict.fromkeys(a for f in self._finders for a in unreached(f.runs.all)))
+    def unreached(self, edges: Sequence[Probe]) -> tuple[Arm, ...]:
+        """The arms that neither the probes nor `arms` take, and not these edges either."""
+        shapes, found = {str(probe.call) for probe in edges}, list[Arm]()
+        for finder, compared in zip(self._finders, self._compared, strict=True):
+            calls = {edge.call for edge in finder.edges if str(edge.call) in shapes}
+            found += unreached([*compared, *(run for run in finder.runs.all if run.call in calls)])
+        return tuple(dict.fromkeys(found))
 
     def is_limit(self, condition: SizeCondition, otherwise: bool) -> bool:
         """Whether the original accepted an input that breaks it. `otherwise` if none was run."""
@@ -96,6 +112,14 @@ class Limits:
                         edges.append(Edge(f"the limit of {said}", last.call))
                 return edges
         return []
+
+
+def _places(run: Watched) -> set[object]:
+    return {
+        *run.decisions,
+        *(fork.location for fork in run.choices.visits),
+        *run.choices.numbers_at,
+    }
 
 
 def _sides(

@@ -31,7 +31,7 @@ class Runs:
     """Watched runs of one model, each on a fresh copy, by the sizes of their inputs."""
 
     def __init__(self, model: nn.Module, prober: Prober) -> None:
-        self._model, self.prober = copy_model(model), prober
+        self.model, self.prober = copy_model(model), prober
         self._by_sizes: dict[tuple[int, ...], Watched | None] = {}
         self.all: list[Watched] = []
         self.example = self._by_sizes[self._key({})] = self.on(prober.example)
@@ -40,7 +40,7 @@ class Runs:
         return tuple(self.prober.completed(sizes).values())
 
     def on(self, call: Call) -> Watched:
-        self.all.append(watch(copy_model(self._model, share_weights=True), call))
+        self.all.append(watch(copy_model(self.model, share_weights=True), call))
         return self.all[-1]
 
     def adopt(self, call: Call) -> None:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
+from traceready.runtime.modes import EagerMode
 from traceready.verification.comparison import TOLERANCES
 
 # Runtimes approximate these to within an absolute error, however small the result is.
@@ -19,7 +19,7 @@ _EXACT = re.compile(
 )
 
 
-class OtherRounding(TorchFunctionMode):
+class OtherRounding(EagerMode):
     """While active, noise of the size of one rounding is added to each computed tensor.
 
     With `coarser_than`, only to those of a type whose tolerance is larger than that.
@@ -31,8 +31,8 @@ class OtherRounding(TorchFunctionMode):
         self.tolerance = 0.0
         """That of the least precise type that got noise."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         name = getattr(func, "__name__", "").strip("_")
         tensor = result[0] if isinstance(result, tuple) and result else result
         if not isinstance(tensor, torch.Tensor) or _EXACT.search(name):

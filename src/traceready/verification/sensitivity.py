@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from traceready.verification.comparison import magnitude
-from traceready.verification.inputs import Probe
+from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.scales import distances, scales_of
 from traceready.verification.trials import Trial
 from traceready.verification.values import amplified, fresh_like
@@ -103,9 +103,10 @@ class Sensitivity:
 
     @cached_property
     def _probes(self) -> list[Probe]:
-        """The example, other values, and the other forms. Extreme values might now overflow."""
+        """The example, other values, forms and arms. Extreme values might now overflow."""
         example, *others = self.usual[0].probes
-        return [example, self._fresh(example), *(probe for probe in others if probe.other_form)]
+        kept = (probe for probe in others if probe.other_form or isinstance(probe, ArmProbe))
+        return [example, self._fresh(example), *kept]
 
     def _fresh(self, example: Probe) -> Probe:
         generator = torch.Generator().manual_seed(self.usual[0].seed + 1)

@@ -23,6 +23,7 @@ from traceready.verification.limits import Limits
 from traceready.verification.options import Options
 from traceready.verification.report import EAGER
 from traceready.verification.sensitivity import Sensitivity
+from traceready.verification.steering import Effort
 from traceready.verification.trials import Trial
 from traceready.verification.validity import EdgeProbe, beyond_samples, edge_probes
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
@@ -124,7 +125,11 @@ class Setting:
         self.unrun = [f"{call}: the original ran out of memory" for call in self._prober.unrun]
         """The derived inputs that could not be run."""
         models = [model, on(self.candidate, where)] if self.has_candidate else [model]
-        self.limits = Limits(models, self._prober, found)
+        yours, effort = len(found.inputs) - len(self._extra), Effort()
+        if self.options.samples is not None:
+            effort = effort._replace(inputs=min(effort.inputs, self.options.samples - yours + 1))
+        self.limits = Limits(models, self._prober, found, effort, self.options.seed)
+        inputs = (*found.inputs[:yours], *self.limits.arms, *found.inputs[yours:])
         varied = {axis for probe in found.inputs for axis in probe.resized}
         for name, axes in found.axes.items():
             if unvaried := [axis for axis in axes if (name, axis) not in varied]:
@@ -135,9 +140,7 @@ class Setting:
             name: tuple(axis for axis in axes if (name, axis) in varied)
             for name, axes in found.axes.items()
         }
-        return Probes(
-            tuple(replace(p, call=p.call.to(self.device)) for p in found.inputs), found.axes
-        )
+        return Probes(tuple(replace(p, call=p.call.to(self.device)) for p in inputs), found.axes)
 
     @property
     def dynamic_axes(self) -> Dims:

@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
+from traceready.runtime.modes import EagerMode
 from traceready.verification.comparison import TOLERANCES, magnitude
 
 # For each function that returns indices: the position of its `dim`, and the default.
@@ -17,7 +17,7 @@ _ANY_ORDER = ("topk", "kthvalue", "sort", "argsort", "median")  # The others pro
 _SATURATING = ("sigmoid", "tanh", "erf", "softmax")
 
 
-class OtherTies(TorchFunctionMode):
+class OtherTies(EagerMode):
     """While active, indices are chosen as if values that only rounding tells apart were nudged.
 
     Attempts 0 and 1 between them swap each pair of tied neighbours. Later ones are random.
@@ -31,8 +31,8 @@ class OtherTies(TorchFunctionMode):
         self._may_saturate = False
         self._tolerance = 0.0  # That of the least precise type so far, as under autocast.
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
         result = func(*args, **kwargs)
         self._may_saturate |= name.rstrip("_") in _SATURATING
         if isinstance(result, torch.Tensor):

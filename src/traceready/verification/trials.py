@@ -14,7 +14,7 @@ from traceready.runtime import copy_model, set_mode
 from traceready.runtime.backend import CAPTURE_SEED
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
-from traceready.verification.inputs import Probe
+from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.weights import Noise, jitter, jitter_weights, perturb
 
 
@@ -57,8 +57,9 @@ class Trial:
 
     @cached_property
     def backward(self) -> "Trial":
-        """The same state, on the example alone and with gradients."""
-        return replace(self, probes=self.probes[:1], gradients=True)
+        """The same state, with gradients: on the example, and on the inputs for other arms."""
+        arms = [probe for probe in self.probes if isinstance(probe, ArmProbe)]
+        return replace(self, probes=[self.probes[0], *arms], gradients=True)
 
     def rounding(self, index: int) -> dict[str, float]:
         """How far the original's own results move when weights and inputs are rounded otherwise."""

@@ -10,7 +10,7 @@ from traceready.runtime import Captured
 from traceready.runtime.conditions import Condition, Reason, SizeCondition
 from traceready.runtime.nodes import guarded_claim
 from traceready.verification.edges import Edge, Unrun
-from traceready.verification.inputs import Probe
+from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.judging import Judge
 from traceready.verification.limits import Limits
 from traceready.verification.naming import in_words
@@ -80,7 +80,7 @@ class Validity:
         if broken and all(one.is_tie for one in broken):
             return True
         if not isinstance(probe, EdgeProbe):
-            return False
+            return self.accepts_limits and isinstance(probe, ArmProbe)
         is_batch_of_one = all(axis[1] == 0 and sizes[axis] == 1 for axis in probe.resized)
         by_torch = bool(broken) and not any(one.origin.is_in_model for one in broken)
         return self.accepts_limits or probe.is_untied or (by_torch and not is_batch_of_one)

@@ -22,7 +22,7 @@ def fresh_like(
         values = source.new_zeros(tuple(shape))
     elif source.is_complex():
         values = torch.randn(shape, generator=generator, dtype=source.dtype) * scale
-    elif _is_mask(source):
+    elif is_mask(source):
         values = _mask(source, shape, scale)
     elif source.is_floating_point():
         values = _floats(source.double(), shape, generator)
@@ -35,10 +35,11 @@ def fresh_like(
 def amplified(tensor: torch.Tensor, factor: float) -> torch.Tensor:
     """The tensor times `factor`, unless it holds integers or is a mask."""
     is_signal = tensor.is_floating_point() and tensor.layout == torch.strided
-    return tensor * factor if is_signal and not _is_mask(tensor) else tensor
+    return tensor * factor if is_signal and not is_mask(tensor) else tensor
 
 
-def _is_mask(tensor: torch.Tensor) -> bool:
+def is_mask(tensor: torch.Tensor) -> bool:
+    """Whether the tensor holds only the two values of a mask, in any of the usual forms."""
     if not tensor.is_floating_point():
         return bool(((tensor == 0) | (tensor == 1)).all())
     # All zeros or all ones is how people write "any float tensor".

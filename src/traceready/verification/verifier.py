@@ -118,7 +118,7 @@ class Verifier:
             tuple(setting.notes),
             self.options.fixed_shapes,
             self._named,
-            setting.limits.unreached,
+            setting.limits.unreached(setting.edges),
         )
 
     def report_on(self, graph: Captured) -> Report:

@@ -1,10 +1,10 @@
-"""Run a model once, and note what its code decided from numbers and which arms it took."""
+"""Run a model once, and note what it decided from numbers and contents, and which arms it took."""
 
 import ast
 import linecache
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -16,6 +16,8 @@ from traceready.log import swallowed, swallowing
 from traceready.runtime import Call, Location, sandbox
 from traceready.runtime.bounds import EagerInBounds
 from traceready.runtime.locations import is_user_file
+from traceready.verification.choices import Choices, Leash, Reader, Runaway
+from traceready.verification.comparison import leaves
 from traceready.verification.decisions import Decision, Outline, Site, outline
 from traceready.verification.evaluating import NeedsContents, Unknown, evaluate
 
@@ -44,33 +46,63 @@ class Watched:
     """How many elements all its operators returned."""
     peak: int = 1
     """How many elements the largest result had."""
+    calls: int = 0
+    """How many torch functions it called."""
+    choices: Choices = field(default_factory=Choices)
+    is_finite: bool = True
+    """Whether its results, if it has read contents, are free of NaN and infinity."""
+    free: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The inputs in which the margins of its choices can be differentiated."""
+
+    def release(self) -> None:
+        """Let go of all that autograd has recorded."""
+        for visits in self.choices.visits.values():
+            visits[:] = [choice._replace(margin=None) for choice in visits]
 
 
-def watch(model: nn.Module, call: Call) -> Watched:
-    """Run `model`, which this may change. An error of the model is kept, not raised."""
-    run, earlier = Watched(call), sys.gettrace()
-    watcher, call = _Watcher(run), call.clone()
-    with sandbox(0), torch.no_grad(), watcher:
+def watch(
+    model: nn.Module, call: Call, leash: Leash | None = None, free: Sequence[str] = ()
+) -> Watched:
+    """Run `model`, which this may change. An error of the model is kept, not raised.
+
+    Gradients are recorded only for the inputs named in `free`.
+    """
+    run, earlier, results = Watched(call), sys.gettrace(), None
+    watcher, call = _Watcher(run, leash or Leash()), call.clone()
+    run.free = {name: call.tensors[name].requires_grad_() for name in free}
+    with sandbox(0), torch.set_grad_enabled(bool(free)), watcher:
+        call = call.with_leaves({name: tensor.clone() for name, tensor in run.free.items()})
         sys.settrace(watcher.on_call)
         try:
-            call.apply(model)
+            results = call.apply(model)
+        except Runaway:
+            run.error = RuntimeError("the run was stopped, as it went far beyond the example's")
         except Exception as error:
             swallowed(f"trying {call} on the original", error)
             run.error = error.with_traceback(None)
         finally:
             sys.settrace(earlier)
+    if run.choices.reads:
+        tensors = filter(torch.is_tensor, leaves(results, "").values())
+        run.is_finite = all(bool(tensor.isfinite().all()) for tensor in tensors)
     return run
 
 
 class _Watcher(EagerInBounds):
-    def __init__(self, run: Watched) -> None:
+    def __init__(self, run: Watched, leash: Leash) -> None:
         super().__init__()
-        self.run = run
+        self.run, self._leash = run, leash
+        self._reader = Reader(run.choices, leash, self._outline)
         self._outlines: dict[str, Outline | None] = {}
         self._visits: Counter[tuple[str, int]] = Counter()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = super().__torch_function__(func, types, args, kwargs)
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.run.work > self._leash.work:
+            raise Runaway
+        self._reader.before(func, args)
+        result = super().handle(func, args, kwargs)
+        self._reader.after(func, args, kwargs, result)
+        self.run.calls += 1
         if type(result) is torch.Tensor:
             self.run.work += result.numel()
             self.run.peak = max(self.run.peak, result.numel())

@@ -17,6 +17,7 @@ from traceready.runtime.backend import require_target
 from traceready.runtime.ownership import searching_once
 from traceready.runtime.progress import announce, progress_shown
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
+from traceready.verification.judging import RAISES
 
 _NOT_FOR_CAPTURE = ("targets", "eager", "placement")
 _MOST_LEFT = 10
@@ -199,7 +200,7 @@ class Capturer:
             yield f"the graph has no guards of ours, and may be silently wrong unless {valid}"
         elif result.validity and not self.options.fixed_shapes:
             yield f"the graph is valid only while {result.validity}"
-        yield from (note for note in result.notes if note.startswith("not run"))
+        yield from (note for note in result.notes if note.startswith(("not run", RAISES)))
         if result.verdict is Verdict.STATIC and not self.options.fixed_shapes:
             axes = "; ".join(f"{name} {list(fixed)}" for name, fixed in result.fixed_axes.items())
             where = f" See {result.location}." if result.location else ""
