@@ -32,6 +32,8 @@ class Cause(Flag):
     TENSOR_RAISE = auto()  # if x.isnan().any(): raise; also each check that needs such a jump.
     TENSOR_TO_NUMBER = auto()  # x.max().item()
     TENSOR_TO_TEXT = auto()  # print(f"{x.mean():.2f}")
+    UNCHECKED_BOUND = auto()  # cache[start : start + n] = x, after start = position.item()
+    FEW_BOXES = auto()  # nms(boxes, scores, 0.5)
     DATA_ATTRIBUTE = auto()  # x.data
     DATA_ASSIGNMENT = auto()  # x.data = y
     NUMPY = auto()  # np.arange(x.shape[0])

@@ -40,13 +40,14 @@ _SIZES = Cause.SIZE_CAST | Cause.SIZE_MIN_MAX | Cause.CONDITIONAL_PAD
 _CASTS = Cause.SIZE_CAST | Cause.SIZE_SPECIALISED
 _EXPORTERS = Cause.SIZE_LOOP | Cause.SIZE_AS_KERNEL | Cause.DATA_ATTRIBUTE
 _EXPORTERS |= Cause.UNKNOWN_CONTAINER | Cause.PACKED_SEQUENCE | Cause.SIZE_CAST_IN_CHECK
+_EXPORTERS |= Cause.UNCHECKED_BOUND | Cause.FEW_BOXES
 _LOST_GUARDS = Cause.CONDITIONAL_PAD | Cause.SIZE_BRANCH | Cause.SIZE_AS_KERNEL
 _NOT_LOWERED = Cause.SIZE_AS_SPLIT | Cause.NEW_PARAMETER
 _FORGOTTEN = Cause.STATE | Cause.PYTHON_RANDOM
-_EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic")
+_EXPORTING = ("is_exporting", "is_compiling", "_is_symbolic", "_in_graph", "_in_export")
 _GRAPH_BREAKS = Cause.TENSOR_BRANCH | Cause.TENSOR_RAISE | Cause.OUTPUT
 _GRAPH_BREAKS |= Cause.VARIABLE | Cause.NEW_PARAMETER | Cause.DATA_ASSIGNMENT
-_GRAPH_BREAKS |= Cause.PACKED_SEQUENCE | Cause.NUMPY_RANDOM
+_GRAPH_BREAKS |= Cause.PACKED_SEQUENCE | Cause.NUMPY_RANDOM | Cause.FEW_BOXES
 _MANY_GRAPHS = Cause.SIZE_LOOP | Cause.SIZE_AS_CONSTANT | Cause.COUNTER
 """With `fullgraph=True`, the ninth graph is an error."""
 
@@ -107,7 +108,7 @@ TARGETS = {
             is_default=False,
             is_in_all=False,
             loud=_GRAPH_BREAKS | _MANY_GRAPHS,
-            true_tests=("is_compiling", "is_dynamo_compiling"),
+            true_tests=("is_compiling", "is_dynamo_compiling", "_in_graph"),
             hidden_by=("assume_constant_result",),
         ),
     )
@@ -135,3 +136,8 @@ def parse_targets(targets: str | Iterable[str]) -> tuple[str, ...]:
     if "all" in names:
         names.update(ALL_TARGETS)
     return tuple(target for target in TARGETS if target in names)
+
+
+def passing(test: str) -> set[str]:
+    """The targets under which a call of this name is true."""
+    return {target.name for target in TARGETS.values() if test in target.true_tests}

@@ -13,7 +13,8 @@ from traceready.analysis.project import Project
 from traceready.analysis.reach import Reach
 from traceready.analysis.scopes import Function, Module
 from traceready.analysis.values import Value
-from traceready.targets import TARGETS
+from traceready.helpers import GRAPH_FORMS, gate_of, helper_name
+from traceready.targets import TARGETS, passing
 
 
 class Analysis:
@@ -221,8 +222,18 @@ class Facts:
         return syntax.unused_name(wanted, partial(self.classes.is_taken, self.cls))
 
     @cached_property
+    def gate(self) -> str | None:
+        """The helper behind which this code runs, if it is part of a graph form."""
+        function = self.function
+        while isinstance(function.outer, Function):
+            function = function.outer
+        return gate_of(function.node) if function.is_at_top else None
+
+    @cached_property
     def _targets(self) -> set[str]:
         function = self.function
+        if gate := self.gate:
+            return passing(gate)
         is_leaf = function.is_at_top and function.name in function.module.fx_leaves
         decorators = function.decorators | {"wrap"} if is_leaf else function.decorators
         return {name for name, one in TARGETS.items() if decorators.isdisjoint(one.hidden_by)}
@@ -236,6 +247,11 @@ class Facts:
             elif isinstance(outer, ast.BoolOp):
                 for earlier in outer.values[: [*map(id, outer.values)].index(id(inner))]:
                     targets &= _targets_with(earlier, isinstance(outer.op, ast.And))
+            if isinstance(inner, ast.stmt) and self.function.module.mentions(*GRAPH_FORMS):
+                block = self.function.block(inner)
+                for gate in block[: block.index(inner)]:
+                    if isinstance(gate, ast.If) and syntax.exits(gate.body):
+                        targets &= _targets_with(gate.test, False)
             inner = outer
         return targets
 
@@ -263,5 +279,5 @@ def _targets_with(test: ast.expr, outcome: bool) -> set[str]:
         all_needed = isinstance(test.op, ast.And) == outcome
         return set.intersection(*parts) if all_needed else set.union(*parts)
     name = syntax.last_name(test.func) if isinstance(test, ast.Call) else ""
-    true_under = {target.name for target in TARGETS.values() if name in target.true_tests}
+    true_under = passing(helper_name(name))
     return true_under if outcome and true_under else TARGETS.keys() - true_under

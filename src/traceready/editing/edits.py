@@ -34,6 +34,15 @@ class Code:
         self.holes = holes
 
 
+class Copied(Code):
+    """Code that is made from the user's, so that each name and string means what it does there.
+
+    Only a name that starts with `HELPER` is filled in: the rest of it names a helper.
+    """
+
+    HELPER = "traceready_helper"
+
+
 Hole = ast.expr | ast.stmt | Code | Quoted | str | int | float
 
 
@@ -135,6 +144,8 @@ class Fix:
     """Such as new names. Of the fixes that want the same one, the later ones wait a round."""
     cures: Cause | None = None
     """The causes that it removes, if not all. It helps only the targets that mind one of them."""
+    copies: bool = False
+    """Whether it copies code. Then it waits for the other fixes of its function."""
 
     @property
     def calls_a_helper(self) -> bool:

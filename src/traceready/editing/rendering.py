@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import libcst as cst
 
-from traceready.editing.edits import ChangeCall, Code, Hole, Quoted
+from traceready.editing.edits import ChangeCall, Code, Copied, Hole, Quoted
 from traceready.editing.namespace import Namespace
 from traceready.editing.parentheses import binds_wrongly
 
@@ -97,6 +97,8 @@ class Renderer:
         return tree.code.rstrip("\n")
 
     def _filled(self, code: Code) -> cst.Module:
+        if isinstance(code, Copied):
+            return cst.parse_module(code.template).visit(_CopyFiller(self))
         tree, places = _template(code.template)
         return tree.visit(_Filler(self, code, places))
 
@@ -140,6 +142,26 @@ class _AsIndented(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         is_line_start = isinstance(updated_node, cst.ParenthesizedWhitespace | cst.EmptyLine)
         return updated_node.with_changes(indent=False) if is_line_start else updated_node
+
+
+class _CopyFiller(cst.CSTTransformer):
+    def __init__(self, renderer: Renderer) -> None:
+        super().__init__()
+        self.renderer = renderer
+
+    def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
+        _, is_marked, helper = original_node.value.partition(Copied.HELPER)
+        return self.renderer.expression(Code(helper)) if is_marked else updated_node
+
+    def visit_FormattedString(self, node: cst.FormattedString) -> bool:
+        return False
+
+    def leave_SimpleString(
+        self, original_node: cst.SimpleString, updated_node: cst.SimpleString
+    ) -> cst.SimpleString:
+        value = original_node.evaluated_value
+        is_short = len(original_node.quote) == 1 and isinstance(value, str)
+        return self.renderer.quoted(str(value)) if is_short else updated_node
 
 
 class _Filler(cst.CSTTransformer):

@@ -181,7 +181,10 @@ def _apply(
     from traceready.editing.splicing import Editor  # libcst takes 0.3 s to import.
 
     editor, taken = Editor(analysis, selection.style), []
+    busy = {proposal.function for proposal, _ in wanted if proposal.fix and not proposal.fix.copies}
     for proposal, record in sorted(wanted, key=lambda pair: pair[0].finding.fix != "safe"):
+        if proposal.fix and proposal.fix.copies and proposal.function in busy:
+            continue
         with blaming(record.finding.rule, record.finding.line, is_in_fix=True):
             if proposal.fix and editor.add(proposal.fix, proposal.function):
                 taken.append(record)

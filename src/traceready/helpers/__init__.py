@@ -1,4 +1,4 @@
-"""The helpers that fixes add, as text. `functions.py` imports torch, so it is only read here."""
+"""The helpers that fixes add, as text. Their files import torch, so they are only read here."""
 
 import ast
 import re
@@ -9,11 +9,17 @@ from traceready.causes import NO_CAUSE, Cause
 SHARED_MODULE = "_capture_helpers"
 """The module that holds a package's helpers."""
 
-TEXT = re.sub(r"  # type: .*", "", Path(__file__).with_name("functions.py").read_text("utf-8"))
+_TEXTS = [
+    re.sub(r"  # (type|noqa): .*", "", Path(__file__).with_name(name).read_text("utf-8"))
+    for name in ("functions.py", "operators.py")
+]
+
+TEXT = "\n\n".join(_TEXTS)
 
 HELPERS = {
     source.partition("def ")[2].partition("(")[0]: source.strip() + "\n"
-    for source in TEXT.split("\n\n\n")[1:]
+    for text in _TEXTS
+    for source in text.split("\n\n\n")[1:]
 }
 """The source of each helper, by its name."""
 
@@ -55,3 +61,14 @@ def is_helper(node: ast.AST | None) -> bool:
         return False
     docstring = HELPERS[helper_name(node.name)].split('"""')[1]
     return (ast.get_docstring(node) or "").split() == docstring.split()
+
+
+IN_GRAPH, IN_EXPORT = "_in_graph", "_in_export"
+GRAPH_FORMS = {IN_GRAPH: "The graph form of", IN_EXPORT: "The export form of"}
+"""For each helper that leads to a graph form, the words with which that one's docstring starts."""
+
+
+def gate_of(node: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
+    """The helper behind which a function runs, if it is a graph form."""
+    docstring = ast.get_docstring(node, clean=False) or ""
+    return next((gate for gate, words in GRAPH_FORMS.items() if docstring.startswith(words)), None)

@@ -4,13 +4,18 @@
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from torch import fx
+import torch
+from torch import fx, nn
 
-from traceready.helpers import HELPERS, functions, helper_name
+from traceready.helpers import GRAPH_FORMS, HELPERS, functions, helper_name, operators
 from traceready.runtime.private import is_fx_wrapped
+
+_FORCED: ContextVar[bool | None] = ContextVar("graph_forms", default=None)
 
 
 def leaf(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,10 +46,34 @@ def proxies_in(value: Any) -> list[fx.Proxy]:
     return []
 
 
+@contextmanager
+def graph_forms(are_taken: bool) -> Iterator[None]:
+    """Have prepared models take their graph forms, or leave them, whether captured or not."""
+    token = _FORCED.set(are_taken)
+    try:
+        yield
+    finally:
+        _FORCED.reset(token)
+
+
+def _steerable(gate: Callable[[Any], bool]) -> Callable[..., bool]:
+    @functools.wraps(gate)
+    def wrapper(module: Any = None) -> bool:
+        if torch.compiler.is_dynamo_compiling() or (forced := _FORCED.get()) is None:
+            return gate(module)
+        parts = module.modules() if isinstance(module, nn.Module) else ()
+        return forced and not any(part.training for part in parts)
+
+    vars(wrapper)["__prepare_scriptable__"] = lambda: gate
+    return wrapper
+
+
 @functools.cache
 def helper(name: str) -> Callable[..., Any]:
     """The helper of this name, which may carry the number that a file gave it."""
-    function: Callable[..., Any] = getattr(functions, helper_name(name))
+    function: Callable[..., Any] = (vars(functions) | vars(operators))[helper_name(name)]
+    if function.__name__ in GRAPH_FORMS:
+        return _steerable(function)
     return leaf(function) if is_fx_wrapped(vars(functions), function.__name__) else function
 
 

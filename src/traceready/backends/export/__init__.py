@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from traceready.backends.export import conditions, private
+from traceready.backends.export.containers import register_dataclasses
 from traceready.backends.export.symbolic.rewriting import linked, rewrite
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.tracing import traced
@@ -68,6 +69,12 @@ class ExportAdapter(Adapter):
             return None
 
         @functools.wraps(function)
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            result = helped(*args, **kwargs)
+            if "dataclass-result" not in self.preparation.ignored:
+                register_dataclasses(result)
+            return result
+
         def helped(*args: Any, **kwargs: Any) -> Any:
             run = functools.partial(function, *args, **kwargs)
             if not (found := private.tracing_of(leaf for _, leaf in flatten((args, kwargs))[0])):
@@ -85,7 +92,7 @@ class ExportAdapter(Adapter):
                         return run()
                 return traced(run, [args, kwargs], Sizes(env, fakes), codes, watching, for_onnx)
 
-        return helped
+        return stand_in
 
     @functools.cached_property
     def _recompiler(self) -> Recompiler:

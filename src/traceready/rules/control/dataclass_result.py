@@ -1,7 +1,10 @@
 import ast
 
 from traceready.analysis.scopes import Class
+from traceready.editing.edits import Code, Fix, Insert, Quoted, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
+
+_NOT_FROM_FIELDS = ("__post_init__", "init=False", "__init__", "InitVar")
 
 
 @rule(
@@ -24,4 +27,24 @@ def dataclass_result(statement: ast.Return, facts: Facts) -> Hit | None:
         return None
     if facts.analysis.inference.callers.is_part_of_a_model(facts.cls):
         return None
-    return Hit(statement.value, f"a graph cannot return the dataclass `{result.name}`")
+    message = f"a graph cannot return the dataclass `{result.name}`"
+    return Hit(statement.value, message, _registered(result, facts))
+
+
+def _registered(result: Class, facts: Facts) -> Fix | None:
+    module = facts.function.module
+    if facts.analysis.in_memory:  # A prepared model registers the class when it is exported.
+        return None
+    is_rebuilt_alike = not any(w in result.module.source.of(result.node) for w in _NOT_FROM_FIELDS)
+    if result.module is not module or result.node not in module.tree.body or not is_rebuilt_alike:
+        return None
+    call = Code(
+        "\n\ntorch.export.register_dataclass(cls, serialized_type_name=__name__ + name)",
+        cls=result.name,
+        name=Quoted(f".{result.name}"),
+    )
+    return fix(
+        Insert(result.node, [call], after=True),
+        assuming=f"the code around the model may see `{result.name}` as a container of tensors",
+        claims=[f"register {result.name}"],
+    )

@@ -1,8 +1,10 @@
 import ast
 
 from traceready.editing.edits import Code, Decorate, Fix, fix
+from traceready.helpers import IN_EXPORT
 from traceready.rules import Cause, Facts, Hit, Traced, rule
 from traceready.rules.shared import arithmetic
+from traceready.rules.shared.graph_forms import graph_form
 
 
 @rule(
@@ -16,7 +18,8 @@ def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts
     if not traced:
         return None
     message = "a graph makes as many steps as the example needed"
-    return Hit(source, message, _as_one_step(facts), arithmetic.causes(traced))
+    change = _as_one_step(facts) or graph_form(loop, facts, Cause.SIZE_LOOP, gate=IN_EXPORT)
+    return Hit(source, message, change, arithmetic.causes(traced))
 
 
 def _steps(source: ast.expr, facts: Facts) -> Traced:

@@ -1,11 +1,15 @@
 import ast
 
 from traceready.editing.edits import Fix, fix
-from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.helpers import IN_EXPORT
+from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 from traceready.rules.shared import arithmetic, conditions
 from traceready.rules.shared.branches import cached_name, padding_in, usual_outcome
+from traceready.rules.shared.graph_forms import graph_form
+from traceready.rules.shared.graph_forms.tests import has_layers_for_any_size
+from traceready.rules.shared.shortcuts import without_shortcut
+from traceready.rules.shared.tables import built_afresh
 
-_SELECTIONS = ("nonzero", "argwhere", "unique", "masked_select")
 _CAUSES = Cause.SIZE_BRANCH | Cause.PROXY
 
 
@@ -28,9 +32,7 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
         or cached_name(branch, facts)
     ):
         return None
-    sizes = [
-        part for part in ast.walk(test) if isinstance(part, ast.expr) and _is_size(part, facts)
-    ]
+    sizes = [part for part in ast.walk(test) if conditions.is_size(part, facts)]
     if not sizes and not any(value.kind is Kind.BOOL for value in values):
         return None
     if not sizes and not any(isinstance(part, ast.Attribute) for part in ast.walk(test)):
@@ -38,9 +40,16 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
     levels = (arithmetic.follows_size(size, facts) or facts.value(size).traced for size in sizes)
     traced = max(levels, default=None)
     causes = (arithmetic.causes(traced) or _CAUSES) if traced else Cause.PROXY
-    if any(_counts_a_selection(size, facts) for size in sizes):
-        causes |= Cause.TENSOR_BRANCH
     change = None if isinstance(branch, ast.While) else _not_empty(test, facts)
+    if conditions.is_gated(test):
+        causes &= Cause.PROXY | Cause.UNRECORDED
+    elif conditions.counts_a_selection(test, facts):
+        causes |= Cause.TENSOR_BRANCH
+        change = without_shortcut(branch, facts) or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+    elif isinstance(branch, ast.If) and traced is Traced.INPUT and not change:
+        change = built_afresh(branch, facts)
+        if not change and has_layers_for_any_size(branch, facts):
+            change = graph_form(branch, facts, Cause.SIZE_BRANCH, gate=IN_EXPORT)
     return Hit(test, "a graph keeps only the arm that the example took", change, causes)
 
 
@@ -57,23 +66,3 @@ def _not_empty(test: ast.expr, facts: Facts) -> Fix | None:
                 edits = conditions.expecting(first, not isinstance(op, ast.Eq), message, facts)
                 return fix(*edits, cures=Cause.PROXY) if edits else None
     return None
-
-
-def _counts_a_selection(size: ast.expr, facts: Facts) -> bool:
-    """Whether this measures the result of `nonzero` or of a mask, which contents decide."""
-    names = (part for part in ast.walk(facts.expanded(size)) if isinstance(part, ast.Name))
-    for part in syntax.walk(size, *filter(None, map(facts.definitions.assigned, names))):
-        index = facts.expanded(part.slice) if isinstance(part, ast.Subscript) else None
-        if isinstance(index, ast.Compare) and facts.value(index).is_tensor:
-            return True
-        if isinstance(part, ast.Call) and facts.uses.operation(part) in _SELECTIONS:
-            return True
-    return False
-
-
-def _is_size(node: ast.expr, facts: Facts) -> bool:
-    if not isinstance(node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
-        return False
-    value = facts.value(node)
-    is_shape = value.kind is Kind.SHAPE and bool(value.traced)
-    return value.is_size or (is_shape and not facts.cast_of(facts.parent(node), "builtins.len"))

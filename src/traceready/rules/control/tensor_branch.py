@@ -5,6 +5,8 @@ from traceready.editing.edits import Code, Fix, Hole, Replace, chain, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared import conditions
 from traceready.rules.shared.branches import usual_outcome
+from traceready.rules.shared.graph_forms import graph_form
+from traceready.rules.shared.shortcuts import without_shortcut
 
 _MEASURES = {"max": "peak", "amax": "peak", "min": "lowest", "sum": "total", "abs": "magnitude"}
 _CAN_BE_INFINITE = vocabulary.words(
@@ -24,8 +26,15 @@ def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit |
         return None
     if isinstance(branch, ast.If) and usual_outcome(branch, facts) is not None:
         return None
-    change = None if isinstance(branch, ast.While) else _selected(branch, facts)
-    causes = Cause.PROXY | Cause.UNRECORDED if conditions.is_gated(branch.test) else None
+    change, causes = None, None
+    if conditions.is_gated(branch.test):
+        causes = Cause.PROXY | Cause.UNRECORDED
+    else:
+        change = (
+            without_shortcut(branch, facts)
+            or (None if isinstance(branch, ast.While) else _selected(branch, facts))
+            or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+        )
     return Hit(branch.test, "a graph keeps only the arm that the example took", change, causes)
 
 

@@ -4,6 +4,7 @@ from traceready.analysis import tensor_methods
 from traceready.editing.edits import Code, Edit, Fix, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.branches import cached_name, stored_in
+from traceready.rules.shared.tables import built_afresh
 
 _CAUSES = Cause.SIZE_BRANCH | Cause.SIZE_AS_CONSTANT | Cause.UNSCRIPTABLE
 
@@ -20,7 +21,9 @@ def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
     message = f"a graph keeps the `self.{name}` that was cached for the example"
     if _keeps_an_input(branch, facts):  # Then it is no cache: leaving it out changes the results.
         return Hit(branch.test, message)
-    return Hit(branch.test, message, _uncached(branch, facts), _CAUSES)
+    return Hit(
+        branch.test, message, _uncached(branch, facts) or built_afresh(branch, facts), _CAUSES
+    )
 
 
 def _keeps_an_input(branch: ast.If, facts: Facts) -> bool:

@@ -4,8 +4,8 @@ from traceready.editing.edits import ChangeCall, Code, Edit, Fix, Replace, call_
 from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 from traceready.rules.shared import arithmetic, numpy_scalars
 from traceready.rules.shared.output import is_logging
+from traceready.rules.shared.round_trips import TO_TENSOR, kept_in_torch
 
-_TO_TENSOR = ("torch.from_numpy", "torch.tensor", "torch.as_tensor")
 _ROUNDINGS = ("numpy.floor", "numpy.ceil", "numpy.round")
 _ON_CONSTANTS = (*_ROUNDINGS, "numpy.prod", "numpy.log", "numpy.linspace")
 
@@ -25,6 +25,7 @@ def numpy_in_forward(call: ast.Call, facts: Facts) -> Hit | None:
     if is_logging(facts.function.statement(call), facts) or _has_own_rule(call, dotted, facts):
         return None
     change = _product(call, facts) if dotted == "numpy.prod" else _in_torch(call, dotted, facts)
+    change = change if dotted else kept_in_torch(call, facts)
     of_sizes = dotted in _ON_CONSTANTS and any(v.is_size or v.kind is Kind.SHAPE for v in values)
     causes = None if of_sizes else Cause.NUMPY
     return Hit(call, "numpy computes this once, for the example", change, causes)
@@ -65,7 +66,7 @@ def _in_torch(call: ast.Call, dotted: str, facts: Facts) -> Fix | None:
     inside: ast.Call | None = None
     for end in facts.uses.ends(call, carrier):
         conversion = facts.parent(end)
-        if not facts.calls(conversion, *_TO_TENSOR):
+        if not facts.calls(conversion, *TO_TENSOR):
             return None
         options = syntax.keywords(conversion)
         if conversion.args != [end] or options.keys() - {"dtype", "device"}:

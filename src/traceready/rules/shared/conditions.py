@@ -2,11 +2,14 @@
 
 import ast
 from itertools import pairwise
+from typing import TypeGuard
 
 from traceready.editing.edits import Code, Edit, Hole, Quoted, Replace, chain
 from traceready.rules import NUMBERS, Facts, Kind, syntax
 
 _TYPE_TESTS = ("builtins.isinstance", "torch.is_tensor")
+_SELECTIONS = ("nonzero", "argwhere", "unique", "masked_select")
+_GATES = ("is_compiling", "_in_graph")
 _HANDLED = ("_expect", "_is_proxy", "_is_symbolic")
 
 
@@ -47,13 +50,51 @@ def reads_contents(test: ast.expr, facts: Facts) -> bool:
 
 
 def is_gated(test: ast.expr) -> bool:
-    """Whether the test starts with `not is_compiling() and`, or with `is_compiling() or`."""
+    """Whether the test starts with `not is_compiling() and`, with `is_compiling() or`, or alike."""
     match test:
         case ast.BoolOp(ast.And(), [ast.UnaryOp(ast.Not(), ast.Call(asked)), *_]):
-            return syntax.last_name(asked) == "is_compiling"
+            return syntax.last_name(asked).startswith(_GATES)
         case ast.BoolOp(ast.Or(), [ast.Call(asked), *_]):
-            return syntax.last_name(asked) == "is_compiling"
+            return syntax.last_name(asked).startswith(_GATES)
     return False
+
+
+def counts_a_selection(test: ast.expr, facts: Facts) -> bool:
+    """Whether this measures the result of `nonzero` or of a mask, which contents decide."""
+    for size in (part for part in ast.walk(test) if is_size(part, facts)):
+        names = (part for part in ast.walk(facts.expanded(size)) if isinstance(part, ast.Name))
+        if any(
+            map(
+                lambda part: is_selection(part, facts),
+                syntax.walk(size, *(source for name in names for source in sources(name, facts))),
+            )
+        ):
+            return True
+    return False
+
+
+def sources(name: ast.Name, facts: Facts) -> list[ast.expr]:
+    """The expressions that a variable was assigned, or unpacked from."""
+    statements = map(facts.function.statement, facts.definitions.reaching(name))
+    return [statement.value for statement in statements if isinstance(statement, ast.Assign)]
+
+
+def is_selection(node: ast.AST, facts: Facts) -> bool:
+    if isinstance(node, ast.Call):
+        name = facts.uses.operation(node)
+        return name in _SELECTIONS or (
+            name == "where" and facts.calls(node, "torch.where") and len(node.args) == 1
+        )
+    index = facts.expanded(node.slice) if isinstance(node, ast.Subscript) else None
+    return isinstance(index, ast.Compare) and facts.value(index).is_tensor
+
+
+def is_size(node: ast.AST, facts: Facts) -> TypeGuard[ast.expr]:
+    if not isinstance(node, ast.Name | ast.Call | ast.Attribute | ast.Subscript):
+        return False
+    value = facts.value(node)
+    is_shape = value.kind is Kind.SHAPE and bool(value.traced)
+    return value.is_size or (is_shape and not facts.cast_of(facts.parent(node), "builtins.len"))
 
 
 def checks(test: ast.expr, facts: Facts) -> list[Hole] | None:

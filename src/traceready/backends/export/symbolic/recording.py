@@ -49,7 +49,7 @@ class Recording(TorchFunctionMode):
         self.operators, self.memory = Operators(sizes), Memory()
         self.arms: list[Arm] = []
         """The arms that are running, outermost first."""
-        self.has_forked = self.has_merged = self._has_warned = False
+        self.has_forked = self.has_merged = self.has_operators = self._has_warned = False
         self.steps: dict[int, tuple[torch.Tensor, Any, Any, Any]] = {}
         """By its id, each tensor that an arm has made, with the operator and its arguments."""
         self.optionals: list[Optional] = []
@@ -61,7 +61,7 @@ class Recording(TorchFunctionMode):
     def in_use(self) -> Iterator[None]:
         guards_watched = overridden(self.sizes, on_guard=self.spoil_arms)
         views = views_kept_general(self.sizes)
-        with self, self.recorder.intercepted(self._handle), guards_watched, views:
+        with self, self.recorder.intercepted(self.handle), guards_watched, views:
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -99,7 +99,8 @@ class Recording(TorchFunctionMode):
         for arm in self.arms:
             arm.is_spoilt = True
 
-    def _handle(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def handle(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Record one operator."""
         if self.sizes.is_in_operator or op is torch.ops.prim.device.default:
             return self.recorder.record(op, args, kwargs)
         given, written = tensors_in((args, kwargs)), written_tensors(op, args, kwargs)

@@ -7,11 +7,13 @@ from typing import Any
 
 from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.arms import Unfaithful
+from traceready.backends.export.symbolic.control import operators_recorded
 from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.snapshot import Snapshot
 from traceready.log import swallowed
+from traceready.preparation.helpers import graph_forms
 
 
 def traced(
@@ -38,7 +40,8 @@ def traced(
                 result = run()
             recording.finish(result)
         except (Exception, Unfaithful) as error:
-            if private.is_about_contents(error) and not recording.has_forked:
+            is_helped = recording.has_forked or recording.has_operators
+            if private.is_about_contents(error) and not is_helped:
                 raise
             swallowed("an export with free sizes", error)
             snapshot.restore()
@@ -46,7 +49,7 @@ def traced(
             private.forget_contents(sizes.env, sizes.fakes)
             if swaps and (recording.has_forked or isinstance(error, Unfaithful)):
                 continue
-            with watching():
+            with watching(), graph_forms(are_taken=False):
                 result = run()
         break
     recorder.sweep(Snapshot([result, *state]).objects.values())
@@ -58,6 +61,7 @@ def _running(codes: dict[FunctionType, CodeType], recording: Recording) -> Itera
     """Give functions other code. It does as before in any other thread."""
     with ExitStack() as stack:
         stack.callback(CURRENT.reset, CURRENT.set(recording))
+        stack.enter_context(operators_recorded())
         for function, code in codes.items():
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = code

@@ -1,0 +1,187 @@
+"""The helpers of graph forms: the copies of a block in which operators stand for `if` and `for`.
+
+They are copied into a user's file as those of `functions.py` are, and the same holds for their
+names and docstrings. Outside a capture, each does in Python what its operator does.
+"""
+
+from typing import Any
+
+import torch
+
+
+def _in_graph(module: Any = None) -> bool:
+    """Whether export or torch.compile is capturing this call, and no part of `module` trains."""
+    if not torch.jit.is_scripting():
+        if torch.compiler.is_compiling():
+            parts = module.modules() if isinstance(module, torch.nn.Module) else []
+            return not any(part.training for part in parts)
+    return False
+
+
+def _in_export(module: Any = None) -> bool:
+    """Whether non-strict export is capturing this call, and no part of `module` trains."""
+    if not torch.jit.is_scripting():
+        return not torch.compiler.is_dynamo_compiling() and _in_graph(module)
+    return False
+
+
+def _own(values: Any) -> Any:
+    """A contiguous copy of each tensor. An operator's results may share no memory."""
+    return torch.utils._pytree.tree_map_only(
+        torch.Tensor, lambda tensor: tensor.clone(memory_format=torch.contiguous_format), values
+    )
+
+
+def _truth(value: Any) -> torch.Tensor:
+    """`bool(value)`, as a tensor without axes."""
+    if isinstance(value, torch.Tensor):
+        return value.reshape(()).bool()
+    if isinstance(value, (bool, torch.SymBool)):
+        return torch.scalar_tensor(value, dtype=torch.bool)
+    if isinstance(value, (int, torch.SymInt)):
+        return torch.full((), value) != 0
+    return torch.full((), bool(value))
+
+
+def _cond(test: Any, then: Any, otherwise: Any, *given: Any) -> Any:
+    """`(then if test else otherwise)(*given)`. A graph keeps both arms."""
+    is_open = isinstance(test, (torch.Tensor, bool, int, torch.SymBool, torch.SymInt))
+    if not torch.compiler.is_compiling() or not is_open or test is True or test is False:
+        return (then if test else otherwise)(*given)
+    return torch.cond(_truth(test), lambda: _own(then(*given)), lambda: _own(otherwise(*given)))
+
+
+def _carried(state: Any, step: Any) -> Any:
+    """The first state of a loop, as tensors. A number takes the form that a `step` gives it."""
+    if all(isinstance(value, torch.Tensor) for value in state):
+        return _own(state)
+    tensors = []
+    for value, later in zip(state, step(*state)):  # noqa: B905
+        if isinstance(value, (int, float, torch.SymInt)):
+            if isinstance(later, torch.Tensor):
+                value = torch.full_like(later, value)
+            else:
+                value = torch.full((), value, dtype=torch.double if type(later) is float else None)
+        tensors.append(value)
+    return _own(tuple(tensors))
+
+
+def _while(test: Any, step: Any, *state: Any) -> Any:
+    """`while test(*state): state = step(*state)`. The loop of a graph refuses gradients."""
+    compiles_gradients = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled()
+    if not torch.compiler.is_compiling() or compiles_gradients:
+        while test(*state):
+            state = step(*state)
+        return state
+    state = torch.while_loop(
+        lambda *state: _own(_truth(test(*state))),
+        lambda *state: _own(step(*state)),
+        _carried(state, step),
+    )
+    # torch's gradients of this loop can be wrong. Adding a zero that has none makes them raise.
+    return torch.utils._pytree.tree_map_only(
+        torch.Tensor,
+        lambda end: end + (end.flatten()[:0] // 1).sum() if end.is_floating_point() else end,
+        tuple(state),
+    )
+
+
+def _scan(step: Any, count: Any, *state: Any) -> Any:
+    """Run `state, results = step(turn, *state)` for `range(count)`, and stack each result."""
+    if torch.compiler.is_dynamo_compiling() or not isinstance(count, torch.SymInt):
+        rows = []
+        for turn in range(count):
+            state, results = step(turn, *state)
+            rows.append(results)
+        return state, [torch.stack(column) for column in zip(*rows)]  # noqa: B905
+    from torch._higher_order_ops.scan import scan
+
+    state = _carried(state, lambda *state: step(0, *state)[0])
+    turns = torch.arange(count, device=state[0].device if state else None)
+
+    def combine(carry: Any, turn: torch.Tensor) -> Any:
+        later, results = step(turn, *carry[1:])
+        return _own(((carry[0], *later), results))
+
+    carry, columns = scan(combine, (turns.new_zeros(()), *state), turns)  # It needs some state.
+    return carry[1:], columns
+
+
+def _at(tensor: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
+    """A copy of `tensor.select(dim, index)`, where `index` may be a tensor without axes."""
+    if not isinstance(index, torch.Tensor):
+        return tensor.select(dim, index).clone()
+    index = torch.where(index < 0, index + tensor.shape[dim], index).to(tensor.device)
+    return tensor.index_select(dim, index[None]).squeeze(dim)
+
+
+def _put(tensor: torch.Tensor, dim: int, index: Any, row: torch.Tensor) -> torch.Tensor:
+    """A copy of `tensor` that has `row` at this `index` of one axis."""
+    size = tensor.shape[dim]
+    places = torch.arange(size, device=tensor.device)
+    is_chosen = (places == index) | (places - size == index)
+    axes = [-1 if axis == dim % tensor.dim() else 1 for axis in range(tensor.dim())]
+    return torch.where(is_chosen.view(axes), row.unsqueeze(dim), tensor)
+
+
+def _stacked(rows: torch.Tensor, dim: int = 0) -> torch.Tensor:
+    """`torch.stack(list(rows), dim)`, for any number of rows."""
+    return rows.movedim(0, dim).contiguous()
+
+
+def _joined(rows: torch.Tensor, dim: int = 0) -> torch.Tensor:
+    """`torch.cat(list(rows), dim)`, for any number of rows."""
+    dim = dim % (rows.dim() - 1)
+    return rows.movedim(0, dim).contiguous().flatten(dim, dim + 1)
+
+
+def _extended(first: Any, rows: torch.Tensor) -> torch.Tensor:
+    """The tensors of the list `first` and then `rows`, along the first axis."""
+    return torch.cat([torch.stack(first), rows]) if first else rows
+
+
+def _every_value(choices: torch.Tensor, count: int) -> Any:
+    """`range(count)`. The graph raises if one of the `choices` lies outside it."""
+    is_inside = ((choices >= 0) & (choices < count)).all()
+    torch._assert_async(is_inside, "a choice lies outside the candidates")
+    return range(count)
+
+
+def _numpy() -> Any:
+    """torch's own version of numpy, whose arrays are tensors that a capture can follow."""
+    import torch._numpy as arrays
+
+    return arrays
+
+
+def _nms(boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float) -> torch.Tensor:
+    """torchvision's `nms`. A graph of that needs two boxes to survive, so two empty ones join."""
+    more_boxes = torch.cat([boxes, boxes.new_zeros(2, 4)]).detach()
+    more_scores = torch.cat([scores, scores.new_full((2,), torch.finfo(scores.dtype).min)]).detach()
+    kept: torch.Tensor = torch.ops.torchvision.nms(more_boxes, more_scores, iou_threshold)
+    return kept[kept < boxes.shape[0]]
+
+
+def _batched_nms(
+    boxes: torch.Tensor, scores: torch.Tensor, idxs: torch.Tensor, iou_threshold: float
+) -> torch.Tensor:
+    """torchvision's `batched_nms`, for any number of boxes, and with the same rounding."""
+    # It takes few boxes in one pass, with each class moved aside, and many class by class.
+    boxes, scores = boxes.detach(), scores.detach()
+    count = torch.full((), boxes.shape[0], device=boxes.device)
+    is_one_pass = count <= (1000 if boxes.device.type == "cpu" else 25_000)
+    extent = torch.cat([boxes.flatten(), boxes.new_full((1,), torch.finfo(boxes.dtype).min)]).max()
+    moved = torch.where(is_one_pass, boxes + (idxs.to(boxes) * (extent + 1))[:, None], boxes)
+    passes = torch.where(is_one_pass, 0, idxs)
+
+    def step(marks: torch.Tensor) -> Any:  # A mark is 0 before its pass, and 2 if the box is kept.
+        is_due = passes == passes[(marks == 0).nonzero()[:1, 0]].sum()
+        rows = is_due.nonzero()[:, 0]
+        kept = rows[_nms(moved[rows], scores[rows], iou_threshold)]
+        return ((marks + is_due).scatter(0, kept, torch.full_like(kept, 2)),)
+
+    with torch.no_grad():
+        first = torch.zeros_like(idxs, dtype=torch.long)
+        (marks,) = _while(lambda marks: (marks == 0).sum() > 0, step, first)
+    kept: torch.Tensor = (marks == 2).nonzero()[:, 0]
+    return kept[scores[kept].argsort(descending=True)]
