@@ -69,6 +69,8 @@ class Backend(ABC):
     """Whether `prepare` checks this target without being asked."""
     is_interruptible = False
     """Whether the tracer tolerates the torch function mode that enforces a deadline."""
+    keeps_state = True
+    """Whether a program can update its buffers. If not, `capture` passes state in and out."""
     has_own_random = False
     """Whether a program may draw other random numbers than eager, from the same seed."""
     freezes_tests = False
@@ -135,6 +137,10 @@ class Backend(ABC):
     def guarded(self, graph: "Captured", conditions: Sequence[SizeCondition], /) -> Any:
         """A program that raises unless these hold, which are `size_conditions` without a guard."""
         raise NotImplementedError
+
+    def name_last_outputs(self, program: Any, names: Sequence[str]) -> None:
+        """Name the outputs that hold the next state, for a target that keeps none."""
+        return
 
     def further_inputs(self, example: Call, others: list[Call], resize: Resize) -> list[Call]:
         """Calls that one graph must also get through. `others` are those that `verify` derived."""

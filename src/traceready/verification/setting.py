@@ -23,6 +23,7 @@ from traceready.verification.limits import Limits
 from traceready.verification.options import Options
 from traceready.verification.report import EAGER
 from traceready.verification.sensitivity import Sensitivity
+from traceready.verification.state import State
 from traceready.verification.steering import Effort
 from traceready.verification.trials import Trial
 from traceready.verification.validity import EdgeProbe, beyond_samples, edge_probes
@@ -49,7 +50,7 @@ class Setting:
         if options.dynamic_shapes is not None:
             self._dynamic = declared_axes(original, example, options.dynamic_shapes)
         self.example = self._cast(example)
-        self._extra = [self._cast(_as_call(original, given)) for given in options.inputs]
+        self.extra = [self._cast(_as_call(original, given)) for given in options.inputs]
         self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
         self.device = self._usable_device()
         self.probes = self._derive()
@@ -101,7 +102,7 @@ class Setting:
         if on_gpu is not None and self.options.device != "auto":
             raise TracereadyError(f"the original does not run on {self.gpu}: {on_gpu}")
         device = self.gpu if on_gpu is None else CPU
-        for number, call in enumerate(self._extra, 1):
+        for number, call in enumerate(self.extra, 1):
             if reason := self._rejection(call, CPU if self._runs_on_cpu else device):
                 raise TracereadyError(
                     f"the original rejects your input {number} ({call}): {reason}"
@@ -121,11 +122,11 @@ class Setting:
             )
         model = on(self.original, where)
         self._prober = Prober(model, self.example.to(where), dynamic, self.options.seed)
-        found = self._prober.derive(self._extra, self.options.samples)
+        found = self._prober.derive(self.extra, self.options.samples)
         self.unrun = [f"{call}: the original ran out of memory" for call in self._prober.unrun]
         """The derived inputs that could not be run."""
         models = [model, on(self.candidate, where)] if self.has_candidate else [model]
-        yours, effort = len(found.inputs) - len(self._extra), Effort()
+        yours, effort = len(found.inputs) - len(self.extra), Effort()
         if self.options.samples is not None:
             effort = effort._replace(inputs=min(effort.inputs, self.options.samples - yours + 1))
         self.limits = Limits(models, self._prober, found, effort, self.options.seed)
@@ -189,7 +190,7 @@ class Setting:
         """As many of `probes` as `samples` allows, after the ordinary ones and `taken` others."""
         if self.options.samples is None:
             return list(probes)
-        derived = len(self.probes.inputs) - 1 - len(self._extra)
+        derived = len(self.probes.inputs) - 1 - len(self.extra)
         return list(probes[: max(self.options.samples - derived - taken, 0)])
 
     def further_probes(self, backend: Backend) -> list[Probe]:
@@ -231,6 +232,12 @@ class Setting:
             trials = self._usual_trials(training)
             self._sensitivities[training] = Sensitivity(trials, self._tolerance(None))
         return self._sensitivities[training]
+
+    @cached_property
+    def state(self) -> State:
+        """What a call changes in the candidate, in the mode of the graphs."""
+        trial = self.trial(bool(self.noise), self.options.mode == "train")
+        return State(trial.copy(self.subject), self.probes.inputs[0].call)
 
     @cached_property
     def unrepeatable(self) -> str | None:

@@ -21,6 +21,7 @@ from traceready.runtime.backend import (
 from traceready.runtime.conditions import Reason, SizeCondition
 from traceready.runtime.preserving import preserved
 from traceready.targets import DEFAULT_TARGETS, parse_targets
+from traceready.verification.attributes import line_that_changes
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
@@ -33,6 +34,11 @@ from traceready.verification.setting import Setting
 from traceready.verification.trials import Trial
 from traceready.verification.validity import Validity, needed_guards
 from traceready.verification.weights import perturb
+
+NOT_UPDATED = "the graph does not update"
+"""How a note starts that names buffers which only the model updates."""
+
+_MOST_NAMED = 4
 
 
 def verify(
@@ -77,11 +83,12 @@ class Verifier:
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
         self._targets = parse_targets(targets) if targets or isinstance(targets, str) else ()
         self._named = () if options.targets is None else self._targets
-        with self._sandbox():
+        with self.sandbox():
             self.setting = Setting(original, candidate, example, options)
 
     @contextmanager
-    def _sandbox(self) -> Iterator[None]:
+    def sandbox(self) -> Iterator[None]:
+        """What each run of the models needs around it."""
         with (
             seeded(self.options.seed),
             exact_arithmetic(),
@@ -133,7 +140,7 @@ class Verifier:
         probes = [*setting.probes.inputs, *setting.edges]
         small = [p for p in probes if not all(one.holds(p.call.sizes) for one in assumed)]
         judge = setting.judge(graph.target)
-        with self._sandbox(), overridden(setting, graph=graph):
+        with self.sandbox(), overridden(setting, graph=graph):
             for trial in setting.trials(graph.target) if small else ():
                 if copy := self._graph(graph.target, trial, judge):
                     trial = replace(trial, probes=small)
@@ -147,15 +154,15 @@ class Verifier:
 
     def check(self, name: str) -> Iterator[Result]:
         """Yield the verdict as soon as it is known, and then again with what explains it."""
-        with self._sandbox():
+        with self.sandbox():
             result, fault, graph = self._judge(name)
         yield result
-        with self._sandbox():
+        with self.sandbox():
             is_moved = self.options.placement and not self.setting.graph
             if is_moved and graph and graph.backend.is_movable:
                 result = replace(result, moved=check_moved(self.setting, graph))
             if self.options.locate and fault:
-                result = replace(result, clues=explain(self.setting.subject, fault))
+                result = replace(result, clues=result.clues + explain(self.setting.subject, fault))
         yield with_rules(result) if self.options.locate else result
 
     def _judge(self, name: str) -> tuple[Result, Fault | None, Captured | None]:
@@ -192,7 +199,25 @@ class Verifier:
             if judge.fault:
                 return replace(result, notes=(*result.notes, mismatch)), judge.fault, None
             return replace(result, verdict=Verdict.WRONG, detail=mismatch), None, None
+        if graph and graph.backend.is_portable and result.verdict is not Verdict.FAILS:
+            result = self._with_state(result, graph)
         return result, judge.fault, None if judge.is_settled else graph
+
+    def _with_state(self, result: Result, graph: Captured) -> Result:
+        """A graph is wrong if it has frozen state that matters, even if no replay has shown it."""
+        state, model = self.setting.state, self.setting.subject
+        lost = state.lost_by(graph)
+        if not (needed := state.needed(lost)):
+            buffers = dict(model.named_buffers())
+            idle = [path for path in lost if path in buffers and path in state.moving]
+            note = f"{NOT_UPDATED} {_listed(idle)}, on which no result depends"
+            return replace(result, notes=(*result.notes, note)) if idle else result
+        detail = f"it freezes {_listed(needed)}, which one call changes and a later one reads"
+        if result.verdict is Verdict.WRONG:
+            detail = f"{result.detail}; {detail}"
+        place = line_that_changes(model, needed[0])
+        clues = Clue.at(place, f"`{needed[0]}` is state that the graph does not update")
+        return replace(result, verdict=Verdict.WRONG, detail=detail, clues=clues)
 
     def _state_mismatch(self) -> str | None:
         models = (self.setting.candidate, self.setting.original)
@@ -286,6 +311,11 @@ class Verifier:
             again = replace(again, program=program, guarded=graph.guarded)
             self._again[key] = trial, again
         return replace(again.copy(), assumed=graph.assumed)
+
+
+def _listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+    return ", ".join(f"`{path}`" for path in paths[:_MOST_NAMED]) + more
 
 
 def _then(trial: Trial, probes: Sequence[Probe]) -> Trial:

@@ -18,6 +18,8 @@ from traceready.runtime.ownership import searching_once
 from traceready.runtime.progress import announce, progress_shown
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
 from traceready.verification.judging import RAISES
+from traceready.verification.verifier import NOT_UPDATED
+from traceready.workflows.explicit_state import ExplicitState, are_tensors
 
 _NOT_FOR_CAPTURE = ("targets", "eager", "placement")
 _MOST_LEFT = 10
@@ -93,8 +95,21 @@ class Capturer:
         ready = best_candidate(model, example, filter(None, (target, self.backend.via)), ignore)
         self._left = ready.changes.left
         self._verifier = Verifier(model, ready.model, example, self.options)
+        self._explicit = self._explicit_state()
+        if made := self._explicit:
+            self._verifier = Verifier(made.original, made.candidate, made.example, made.options)
         self._verifier.accepts_limits = True
         self._setting = self._verifier.setting
+
+    def _explicit_state(self) -> ExplicitState | None:
+        """State that cannot be passed along stays where it is, and the verifier then names it."""
+        if self.backend.keeps_state:
+            return None
+        setting = self._verifier.setting
+        with self._verifier.sandbox():
+            paths = setting.state.needed(setting.state.changed)
+            is_possible = paths and are_tensors(setting.candidate, paths)
+            return ExplicitState(setting, paths) if is_possible else None
 
     def run(self) -> Outcome:
         """The first graph that passes. Otherwise it raises, with the report on the first."""
@@ -116,6 +131,9 @@ class Capturer:
                     *self.backend.caveats(graph, model, refusal),
                     *self._limits(graph, report),
                 )
+                if self._explicit:
+                    self.backend.name_last_outputs(graph.program, self._explicit.outputs)
+                    caveats += (self._explicit.caveat,)
                 return Outcome(graph, report, caveats)
             refusals.append(report)
         raise VerificationError(replace(refusals[0], notes=(*refusals[0].notes, *self._advice())))
@@ -200,7 +218,9 @@ class Capturer:
             yield f"the graph has no guards of ours, and may be silently wrong unless {valid}"
         elif result.validity and not self.options.fixed_shapes:
             yield f"the graph is valid only while {result.validity}"
-        yield from (note for note in result.notes if note.startswith(("not run", RAISES)))
+        yield from (
+            note for note in result.notes if note.startswith(("not run", RAISES, NOT_UPDATED))
+        )
         if result.verdict is Verdict.STATIC and not self.options.fixed_shapes:
             axes = "; ".join(f"{name} {list(fixed)}" for name, fixed in result.fixed_axes.items())
             where = f" See {result.location}." if result.location else ""

@@ -34,7 +34,7 @@ class Onnx(Backend):
     packages = ("onnx", "onnxscript", "onnxruntime")
     adapter = ExportAdapter
     takes_axes = has_own_random = True
-    follows_mode = is_movable = is_quick = False
+    follows_mode = is_movable = is_quick = keeps_state = False
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         return torch.onnx.export(export(model, call, dims), dynamo=True, verbose=False)
@@ -62,6 +62,10 @@ class Onnx(Backend):
         add_guards(model.graph, _inputs(graph), conditions)
         model.meta[_GUARDS] = [*fixed, *(replace(one, is_guarded=True) for one in conditions)]
         return graph.program
+
+    def name_last_outputs(self, program: Any, names: Sequence[str]) -> None:
+        for value, name in zip(program.model.graph.outputs[-len(names) :], names, strict=True):
+            value.name = name
 
     def caveats(self, graph: Captured, model: nn.Module, refusal: str | None) -> Iterator[str]:
         for place in dict.fromkeys(graph.program.model.meta.get(_LOST_CHECKS, ())):
