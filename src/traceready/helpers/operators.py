@@ -99,12 +99,21 @@ def _scan(step: Any, count: Any, *state: Any) -> Any:
     state = _carried(state, lambda *state: step(0, *state)[0])
     turns = torch.arange(count, device=state[0].device if state else None)
 
-    def combine(carry: Any, turn: torch.Tensor) -> Any:
-        later, results = step(turn, *carry[1:])
-        return _own(((carry[0], *later), results))
+    # The operator needs some state, and fails where gradients are on unless all of it is floats.
+    def as_floats(values: Any) -> Any:
+        return [v if v.is_floating_point() or v.is_complex() else v.double() for v in values]
 
-    carry, columns = scan(combine, (turns.new_zeros(()), *state), turns)  # It needs some state.
-    return carry[1:], columns
+    def as_before(carry: Any) -> Any:
+        return [v if v.dtype == s.dtype else v.to(s.dtype) for v, s in zip(carry, state)]  # noqa: B905
+
+    def combine(carry: Any, turn: torch.Tensor) -> Any:
+        later, results = step(turn, *as_before(carry))
+        if [value.dtype for value in later] != [value.dtype for value in state]:
+            raise TypeError("a variable changes its dtype from one turn of a loop to the next")
+        return _own((as_floats(later) or carry, results))
+
+    carry, columns = scan(combine, as_floats(state) or [turns.new_zeros(()).float()], turns)
+    return as_before(carry), columns
 
 
 def _at(tensor: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
@@ -184,4 +193,12 @@ def _batched_nms(
         first = torch.zeros_like(idxs, dtype=torch.long)
         (marks,) = _while(lambda marks: (marks == 0).sum() > 0, step, first)
     kept: torch.Tensor = (marks == 2).nonzero()[:, 0]
-    return kept[scores[kept].argsort(descending=True)]
+    return kept[scores[kept].sort(descending=True, stable=True)[1]]
+
+
+def _span(start: Any, length: int, size: int) -> slice:
+    """`start : start + length`, with the checks from which export learns its length."""
+    start = start.item() if isinstance(start, torch.Tensor) else start
+    torch._check(start >= 0)
+    torch._check(start + length <= size)
+    return slice(start, start + length)

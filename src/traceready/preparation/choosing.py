@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from torch import nn
 
 from traceready.errors import TracereadyError
+from traceready.helpers import GRAPH_FORMS
 from traceready.log import swallowed
 from traceready.preparation.candidates import Builder, Candidate, Group
 from traceready.preparation.comparing import Comparer
@@ -65,6 +66,8 @@ class Chooser:
                 return {}
         if not self.builder.fixes(()):
             return checks
+        if self._has_graph_forms():
+            checks["the graph forms, run in eager"] = comparer.in_graph_forms
         if not targets:
             if comparer.arms:
                 checks["eager, on inputs that take other arms"] = comparer.on_other_arms
@@ -92,6 +95,13 @@ class Chooser:
             check = functools.partial(comparer.on_target, target=target, unfixed=self._unfixed)
             checks[f"{target} is no worse for the fixes"] = check
         return checks
+
+    def _has_graph_forms(self) -> bool:
+        candidate = self._candidate()
+        files = [] if isinstance(candidate, str) else candidate.changes.files
+        return any(
+            f.code.count(gate) > f.original.count(gate) for f in files for gate in GRAPH_FORMS
+        )
 
     def _is_worth_capturing(self) -> bool:
         """Whether captures are quick, or a fix has an assumption that only they can test."""

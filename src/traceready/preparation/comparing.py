@@ -8,11 +8,12 @@ from functools import cached_property
 from torch import nn
 
 from traceready.preparation.deadline import Deadline
+from traceready.preparation.helpers import graph_forms
 from traceready.preparation.observing import Run
 from traceready.runtime import Captured, backend_of, capture_graph
 from traceready.verification import Probes, Verdict, derive_inputs
 from traceready.verification.inputs import ArmProbe
-from traceready.verification.judging import Judge
+from traceready.verification.judging import Fault, Judge
 from traceready.verification.steering import Effort, other_arms
 from traceready.verification.trials import Trial
 
@@ -49,6 +50,19 @@ class Comparer:
     def on_other_arms(self, candidate: nn.Module) -> str | None:
         """For a model that is too large for `on_other_inputs`, which includes this."""
         return _eager_problem(candidate, self._other_arms, self._tolerance, "the result")
+
+    def in_graph_forms(self, candidate: nn.Module) -> str | None:
+        """Run the code that only a capture takes. It may add the same numbers in another order."""
+        with graph_forms(are_taken=True):
+            trial = self._derived if self.example.is_small else self._first_and_other_arms
+            faults = Judge().replay(trial, trial.copy(candidate)).faults
+        # A graph may refuse an input, but not the example.
+        faults = [fault for fault in faults if not fault.error or not fault.index]
+        return _described(faults[0], "the result of a graph") if faults else None
+
+    @cached_property
+    def _first_and_other_arms(self) -> Trial:
+        return self.example.trial(self.model, [*self._first.probes, *self.arms])
 
     def is_deterministic(self) -> bool:
         """Run the original again. Rounding noise, as on a GPU, only widens the tolerance."""
@@ -120,6 +134,8 @@ def _eager_problem(
     model: nn.Module, trial: Trial, tolerance: float | None, what: str
 ) -> str | None:
     fault = Judge(tolerance).replay(trial, trial.copy(model)).fault
-    if fault is None:
-        return None
+    return _described(fault, what) if fault else None
+
+
+def _described(fault: Fault, what: str) -> str:
     return f"it changes {what}: {'it raises ' if fault.error else ''}{fault.reason}"

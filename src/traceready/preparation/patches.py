@@ -17,8 +17,17 @@ from traceready.errors import TracereadyError
 from traceready.helpers import is_helper
 from traceready.preparation.defining import build_function
 from traceready.preparation.helpers import helper, leaf
-from traceready.preparation.references import CALLABLES, Reference, cell_values, parts, references
+from traceready.preparation.references import (
+    CALLABLES,
+    Reference,
+    cell_values,
+    own_lookups,
+    parts,
+    references,
+)
 from traceready.preparation.revision import Revision
+
+_OLD_SELF, _NEW_SELF = "traceready_original", "traceready_twin"
 
 
 class Patches:
@@ -134,8 +143,13 @@ class Patches:
         }
         added = syntax.names_in(new.node) & revision.additions.keys()
         own = {name: CellType() for name in (*exchanged, *added) if name not in cells}
-        function = build_function(new, revision, renamed, namespace, cells | own)
+        selves = {name: CellType() for name in (_OLD_SELF, _NEW_SELF) if before}
+        for node in own_lookups(new) if before else ():
+            found = ast.unparse(node)
+            renamed[node] = f"({_NEW_SELF} if {found} is {_OLD_SELF} else {found})"
+        function = build_function(new, revision, renamed, namespace, cells | own | selves)
         if before:
+            selves[_OLD_SELF].cell_contents, selves[_NEW_SELF].cell_contents = before[0], function
             self._twins[id(before[0])] = before[0], function  # It may lead back to itself.
             _copy_details(before[0], function)
             vars(function).update(vars(before[0]) | vars(function))

@@ -77,6 +77,19 @@ def references(
         yield from references(inner, namespace, visible | hidden)
 
 
+def own_lookups(method: Function) -> Iterator[ast.Attribute]:
+    """Where a method compares something with itself, as in `other is type(self).forward`.
+
+    Its twin may be called on an object outside the model, whose class still has the original.
+    """
+    spellings = [
+        f"{c}.{method.name}" for c in (f"type({method.self_name})", f"{method.self_name}.__class__")
+    ]
+    for node in method.index.of(ast.Attribute) if method.self_name else ():
+        if isinstance(method.parent(node), ast.Compare) and ast.unparse(node) in spellings:
+            yield node
+
+
 def holders(model: nn.Module, shared: Container[int] = ()) -> list[Any]:
     """The modules of a model, and the plain objects of user classes that they hold.
 

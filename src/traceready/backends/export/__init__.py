@@ -90,7 +90,8 @@ class ExportAdapter(Adapter):
                 if ignored and rules_named("sizes") <= ignored:
                     with watching():
                         return run()
-                return traced(run, [args, kwargs], Sizes(env, fakes), codes, watching, for_onnx)
+                sizes = Sizes(env, fakes)
+                return traced(instance, run, [args, kwargs], sizes, codes, watching, for_onnx)
 
         return stand_in
 

@@ -5,7 +5,7 @@ from traceready.editing.edits import Code, Fix, Hole, Replace, chain, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared import conditions
 from traceready.rules.shared.branches import usual_outcome
-from traceready.rules.shared.graph_forms import graph_form
+from traceready.rules.shared.graph_forms import graph_form, storing_form
 from traceready.rules.shared.shortcuts import without_shortcut
 
 _MEASURES = {"max": "peak", "amax": "peak", "min": "lowest", "sum": "total", "abs": "magnitude"}
@@ -34,6 +34,7 @@ def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit |
             without_shortcut(branch, facts)
             or (None if isinstance(branch, ast.While) else _selected(branch, facts))
             or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+            or storing_form(branch, facts)
         )
     return Hit(branch.test, "a graph keeps only the arm that the example took", change, causes)
 

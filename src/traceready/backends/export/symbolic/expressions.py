@@ -115,7 +115,11 @@ def reduced(function: Any, *args: Any) -> Any:
     )  # Export wraps `min` and `max`.
     if CURRENT.get() and function is vars(builtins).get(name):
         values = args[0] if len(args) == 1 else args
-        if name in ("min", "max") and _are_sizes(values) and torch.SymInt in map(type, values):
+        kinds = set(map(type, values)) if type(values) in (tuple, list, torch.Size) else set()
+        are_ratios = torch.SymFloat in kinds and kinds <= {float, torch.SymFloat}
+        if name in ("min", "max") and (
+            are_ratios or (_are_sizes(values) and torch.SymInt in kinds)
+        ):
             return reduce(torch.sym_min if name == "min" else torch.sym_max, values)
         if name in ("any", "all") and _are_sizes(values) and values:
             return negated(negated(joined(name == "any", True, *_thunks(values))))

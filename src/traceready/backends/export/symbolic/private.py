@@ -15,6 +15,7 @@ import torch
 from torch import fx
 from torch.fx.experimental import _config, proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils._sympy import functions
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
@@ -218,6 +219,20 @@ def uncached(fakes: Any) -> Any:
     return overridden(fakes, cache_enabled=False)
 
 
+def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def buffer_hooks_suspended() -> Any:
+    """Keep export from seeing the assignments to buffers."""
+    return overridden(torch.nn.modules.module, _global_buffer_registration_hooks={})
+
+
+def real_tensors() -> Any:
+    """For a block whose tensors have contents, and are not recorded."""
+    return _disable_current_modes()
+
+
 class Recorder:
     """The tracer of the export that is under way."""
 
@@ -310,6 +325,9 @@ class Recorder:
 
         Arithmetic that cannot raise stays, since the tracer may come back to it.
         """
+        for node in self.graph.find_nodes(op="get_attr"):
+            if not node.users:  # Export crashes on a constant that nothing reads.
+                self.graph.erase_node(node)
         if not self._discarded:
             return
         kept, doomed = self.nodes_of(alive), dict[fx.Node, None]()

@@ -29,6 +29,7 @@ from traceready.backends.export.symbolic.optional import Optional
 from traceready.backends.export.symbolic.polynomials import length_of
 from traceready.backends.export.symbolic.private import Recorder, formula_of
 from traceready.backends.export.symbolic.sizes import Sizes
+from traceready.backends.export.symbolic.state import State
 from traceready.backends.export.symbolic.views import views_kept_general
 from traceready.runtime import Locator, overridden
 from traceready.runtime.private import operator_name, written_tensors
@@ -43,8 +44,9 @@ _READ_LAYOUT = (torch.Tensor.stride, torch.Tensor.storage_offset, torch.Tensor.i
 class Recording(TorchFunctionMode):
     """One pass of the model through the tracer."""
 
-    def __init__(self, sizes: Sizes, recorder: Recorder, for_onnx: bool) -> None:
+    def __init__(self, sizes: Sizes, recorder: Recorder, state: State, for_onnx: bool) -> None:
         super().__init__()
+        self.state = state
         self.sizes, self.recorder, self.for_onnx = sizes, recorder, for_onnx
         self.operators, self.memory = Operators(sizes), Memory()
         self.arms: list[Arm] = []

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
+from torch import nn
+
 from traceready.backends.export.symbolic import private
 from traceready.backends.export.symbolic.arms import Unfaithful
 from traceready.backends.export.symbolic.control import operators_recorded
@@ -12,13 +14,16 @@ from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.snapshot import Snapshot
+from traceready.backends.export.symbolic.state import NewState, State
 from traceready.log import swallowed
 from traceready.preparation.helpers import graph_forms
+from traceready.runtime import summarise
 
 
 def traced(
+    model: nn.Module,
     run: Callable[[], Any],
-    state: list[Any],
+    given: Any,
     sizes: Sizes,
     codes: dict[FunctionType, CodeType],
     watching: Callable[[], AbstractContextManager[Any]],
@@ -26,20 +31,23 @@ def traced(
 ) -> Any:
     """The result of `run`. `codes` has the functions whose branches are to be merged, rewritten.
 
-    After an error, `state` is put back, and `run` is called again with less help. `watching`
-    is entered around each call.
+    After an error, what it was `given` is put back, and `run` is called again with less help.
+    `watching` is entered around each call.
     """
     if not (recorder := private.Recorder.current()):
         with watching():
             return run()
-    snapshot = Snapshot(state)
-    for swaps in [codes, {}] if codes else [{}]:
-        take_back, recording = recorder.checkpoint(), Recording(sizes, recorder, for_onnx)
+    snapshot, state = Snapshot([given]), State(model)
+    attempts = [codes, {}] if codes else [{}]
+    while True:
+        take_back, recording = recorder.checkpoint(), Recording(sizes, recorder, state, for_onnx)
         try:
-            with sizes.in_use(), watching(), recording.in_use(), _running(swaps, recording):
-                result = run()
+            with sizes.in_use(), watching(), recording.in_use(), _running(attempts[0], recording):
+                with state.tracked():
+                    result = run()
+                state.store(result, recording.memory)
             recording.finish(result)
-        except (Exception, Unfaithful) as error:
+        except (Exception, Unfaithful, NewState) as error:
             is_helped = recording.has_forked or recording.has_operators
             if private.is_about_contents(error) and not is_helped:
                 raise
@@ -47,13 +55,27 @@ def traced(
             snapshot.restore()
             take_back()
             private.forget_contents(sizes.env, sizes.fakes)
-            if swaps and (recording.has_forked or isinstance(error, Unfaithful)):
+            if isinstance(error, NewState):
                 continue
-            with watching(), graph_forms(are_taken=False):
+            if attempts.pop(0) and (recording.has_forked or isinstance(error, Unfaithful)):
+                continue
+            cause = error if recording.has_operators else None
+            with watching(), graph_forms(are_taken=False), _explained_by(cause):
                 result = run()
         break
-    recorder.sweep(Snapshot([result, *state]).objects.values())
+    recorder.sweep(Snapshot([result, given]).objects.values())
     return result
+
+
+@contextmanager
+def _explained_by(cause: BaseException | None) -> Iterator[None]:
+    """Where the plain code fails on contents, say why its graph form could not stand in."""
+    try:
+        yield
+    except Exception as error:
+        if cause and private.is_about_contents(error):
+            error.add_note(f"traceready could not keep this in the graph: {summarise(cause)}")
+        raise
 
 
 @contextmanager

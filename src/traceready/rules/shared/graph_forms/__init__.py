@@ -3,6 +3,6 @@
 The block itself stays, for eager calls and for the tracers that have no such operators.
 """
 
-from traceready.rules.shared.graph_forms.regions import graph_form
+from traceready.rules.shared.graph_forms.regions import graph_form, respelled_form, storing_form
 
-__all__ = ["graph_form"]
+__all__ = ["graph_form", "respelled_form", "storing_form"]

@@ -19,6 +19,8 @@ _CHANGE_BY_THEMSELVES = ("random.", "numpy.random.", "time.", "builtins.next", "
 class Effects:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
+        self.may_store = False
+        """Whether an arm may store on a module, which only a prepared model's export can follow."""
 
     def changed_in_place(self, block: Sequence[ast.stmt], but: Sequence[ast.AST] = ()) -> set[str]:
         """The variables from outside whose tensors a block changes, so that it must copy them.
@@ -27,6 +29,8 @@ class Effects:
         """
         names = set()
         for node in syntax.walk(*block):
+            if self.may_store and self._stores_on_a_module(node):
+                continue
             if self._is_unrepeatable(node):
                 raise NoGraphForm
             if node in but or not (place := self._changed_by(node)):
@@ -54,6 +58,14 @@ class Effects:
             if place and (name := self._root(place)) and not self._is_private(name):
                 if self._sharing(name.id) & results:
                     raise NoGraphForm
+
+    def _stores_on_a_module(self, node: ast.AST) -> bool:
+        owner = syntax.method_call(node, "register_buffer")
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            owner = None if isinstance(self.facts.parent(node), ast.AugAssign) else node.value
+        elif self.facts.calls(node, "builtins.setattr"):
+            owner = node.args[0]
+        return owner is not None and self.facts.value(owner).kind is Kind.MODULE
 
     def _is_unrepeatable(self, node: ast.AST) -> bool:
         """Backward runs an operator's code again, and a capture runs it whatever the test says."""

@@ -8,7 +8,7 @@ from traceready.analysis import liveness, vocabulary
 from traceready.analysis.liveness import Liveness, jumps_out
 from traceready.analysis.scopes import Function, bound_by
 from traceready.editing.edits import Code, Copied, Define, Edit, Fix, Insert, Nest, chain
-from traceready.helpers import GRAPH_FORMS, IN_GRAPH
+from traceready.helpers import GRAPH_FORMS, IN_EXPORT, IN_GRAPH
 from traceready.rules import Cause, Facts, Kind, syntax
 from traceready.rules.shared.branches import has_own_lines
 from traceready.rules.shared.graph_forms import exits, scans
@@ -61,6 +61,38 @@ def graph_form(
         return None
     claims = [f"{facts.function.key}: graph form", _name(facts)]
     return Fix(edits, assuming, claims, cures, copies=True) if node in writer.translated else None
+
+
+def storing_form(branch: ast.AST, facts: Facts) -> Fix | None:
+    """A graph form for a branch whose arms store tensors on modules."""
+    if not facts.analysis.in_memory or not isinstance(branch, ast.If):
+        return None
+
+    def adapt(writer: Translator) -> None:
+        writer.effects.may_store = True
+
+    assuming = "what this block calls draws no random numbers in eval mode"
+    return graph_form(
+        branch, facts, Cause.TENSOR_BRANCH, gate=IN_EXPORT, assuming=assuming, adapt=adapt
+    )
+
+
+def respelled_form(
+    node: ast.expr,
+    spell: Callable[[Translator], str],
+    facts: Facts,
+    cures: Cause,
+    gate: str,
+    assuming: str,
+) -> Fix | None:
+    """A graph form of one statement, in which an expression has another spelling."""
+
+    def adapt(writer: Translator) -> None:
+        text = spell(writer)
+        writer.respellings.append(lambda part: text if part is node else None)
+        writer.translated.add(node)
+
+    return graph_form(node, facts, cures, gate=gate, assuming=assuming, adapt=adapt)
 
 
 def _region(node: ast.AST, until: ast.AST, facts: Facts) -> list[ast.stmt]:

@@ -180,10 +180,9 @@ class Translator:
         changed = self.changed_by(branch.body) | self.changed_by(branch.orelse)
         results = sorted(changed & self.live_after[branch])
         lines, call = self._cond(branch, [], Exits([f"return {several(results)}"]))
-        return [*lines, assigned(results, call)] if results else self._refuse()
-
-    def _refuse(self) -> Lines:
-        raise NoGraphForm
+        if not results and not self.effects.may_store:
+            raise NoGraphForm
+        return [*lines, assigned(results, call)]
 
     def _jumping_branch(self, branch: ast.If, rest: Block, exits: Exits) -> Lines:
         lines: Lines = []

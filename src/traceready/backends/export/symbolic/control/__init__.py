@@ -16,6 +16,7 @@ from traceready.backends.export.symbolic.control.subgraphs import Subgraph, appl
 from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.private import formula_of, is_from_shapes
 from traceready.backends.export.symbolic.recording import Recording
+from traceready.backends.export.symbolic.state import Slot
 from traceready.runtime import overridden
 
 Function = Callable[..., Any]
@@ -48,6 +49,10 @@ def _cond(
     if isinstance(test, int | float):
         return (then if test else otherwise)(*given)
     yes, no = (Subgraph(recording, partial(arm, *given)) for arm in (then, otherwise))
+    if stored := yes.stored | no.stored:
+        return _cond_with_state(
+            recording, test, [partial(then, *given), partial(otherwise, *given)], stored
+        )
     if yes.structure != no.structure:
         raise TypeError(f"the arms of a branch give {yes.structure} and {no.structure}")
     results = list(yes.leaves)
@@ -73,6 +78,30 @@ def _cond(
         for at, end in zip(differing, ends, strict=True):
             results[at] = end if torch.is_tensor(results[at]) else end.item()
     return private.unflatten(results, yes.structure)
+
+
+def _cond_with_state(
+    recording: Recording, test: Any, arms: list[Function], stored: dict[Slot, Any]
+) -> Any:
+    """What the arms store on modules becomes a further result."""
+    for slot, value in stored.items():
+        recording.state.require(slot, value)
+
+    def with_state(arm: Function) -> Any:
+        before = {slot: slot.value for slot in stored}
+        result, after = arm(), []
+        for slot, old in before.items():
+            new = slot.value
+            after.append(new.clone() if torch.is_tensor(new) else torch.full_like(old, new))
+            slot.set(old)
+        return result, after
+
+    result, after = _cond(recording, test, *(partial(with_state, arm) for arm in arms))
+    for slot, value in zip(stored, after, strict=True):
+        if [*map(formula_of, value.shape)] != [*map(formula_of, slot.value.shape)]:
+            raise TypeError(f"an arm gives `{slot.name}` another shape")
+        slot.set(value)
+    return result
 
 
 def _while_loop(recording: Recording, test: Function, step: Function, state: Any) -> Any:

@@ -31,5 +31,6 @@ def recorded_values() -> list[Any]:
 
 def subgraph(run: Callable[[], Any], inputs: Sequence[Any]) -> fx.GraphModule:
     """What `run` computes. It reads the `inputs` themselves, and each becomes a placeholder."""
-    graph: fx.GraphModule = reenter_make_fx(lambda *_: run())(*inputs)  # type: ignore[no-untyped-call]
+    with unrecorded():  # The outer tracer would see what torch does to finish the graph.
+        graph: fx.GraphModule = reenter_make_fx(lambda *_: run())(*inputs)  # type: ignore[no-untyped-call]
     return graph

@@ -15,7 +15,7 @@ from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.snapshot import Snapshot
 from traceready.runtime import overridden
 from traceready.runtime.private import written_tensors
-from traceready.runtime.reachable import Walk, captured, parts
+from traceready.runtime.reachable import Walk, captured, is_a, parts
 
 _TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _TYPES |= {torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
@@ -35,8 +35,14 @@ class Subgraph:
         outer, state = private.recorded_values(), Snapshot(_held_by(function))
         self._foreign = set(map(recording.memory.home, tensors_in([*own, *outer])))
         self._module = private.subgraph(lambda: self._run(function, own), [*own, *outer])
-        if state.changed() or state.has_drawn():
+        memos = {id(vars(one)) for one in state.objects.values() if is_a(one, torch.Tensor)}
+        changes = [change for key, change in state.changed().items() if key not in memos]
+        found = [recording.state.slots_in(*change) for change in changes]
+        if None in found or state.has_drawn() or (parameters and any(found)):
             raise Unfaithful("an arm or a loop changes state, which its graph would not repeat")
+        self.stored = {slot: slot.value for slots in found for slot in slots or ()}
+        """What it has stored on modules, which is undone."""
+        state.restore()  # A fake tensor remembers the symbols that were made from its contents.
         graph = self._module.graph
         inputs = graph.find_nodes(op="placeholder")
         self._parameters = inputs[: len(own)]
@@ -89,8 +95,9 @@ class Subgraph:
         graph = fx.Graph()
         nodes = {node: graph.placeholder(f"own_{at}") for at, node in enumerate(self._parameters)}
         given = {id(value): graph.placeholder(f"outer_{at}") for at, value in enumerate(outer)}
-        nodes |= {node: given[id(value)] for node, value in self._outer.items() if node.users}
-        graph.output(graph.graph_copy(self._module.graph, nodes))
+        nodes |= {node: given.get(id(value), node) for node, value in self._outer.items()}
+        with private.unrecorded():  # FX copies the example values of the results.
+            graph.output(graph.graph_copy(self._module.graph, nodes))
         return fx.GraphModule(self._module, graph)
 
 
