@@ -148,7 +148,7 @@ def test_a_joint_graph(device):
 def test_a_simulation_that_needs_values_is_skipped():
     class Reads(nn.Module):
         def forward(self, x):
-            return x * x.max().item()
+            return x * float(x.cpu().numpy().max())
 
     result = verify(Reads(), (torch.randn(2, 4),), targets=[], device="cpu")["placement"]
     assert result.verdict == "skipped"

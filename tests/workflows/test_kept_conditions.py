@@ -199,9 +199,13 @@ def test_a_program_with_a_guard_can_be_unflattened():
     torch.testing.assert_close(torch.export.unflatten(program)(X), model(X))
 
 
-def test_a_check_on_contents_that_onnx_loses_is_named():
-    line = "torch._assert_async(x.isfinite().all(), 'not finite')"
-    assert line in captured(model_with(line), "onnx")[1]
+def test_onnx_keeps_a_check_on_contents_or_names_it():
+    model = model_with(line := "torch._assert_async(x.isfinite().all(), 'not finite')")
+    graph, said = captured(model, "onnx")
+    assert not said
+    with pytest.raises(Exception, match=r"\.py:9: not finite"):
+        graph(X / 0)
+    assert line in captured(model, "onnx", guards=False)[1]
 
 
 @pytest.mark.torchscript

@@ -19,6 +19,7 @@ from traceready.inspection.signature import (
     USER_OUTPUT,
     Entry,
     Inspection,
+    count_constants,
     graph_outputs,
 )
 from traceready.runtime import Call, CaptureError, copy_model, quiet, sandbox, seeded
@@ -61,7 +62,7 @@ def inspect_joint(model: nn.Module, call: Call, loss_index: int) -> Inspection:
             location = Locator(subject).of_error(error)
             raise CaptureError("joint", summarise(error), location) from error
         found = _explain(graph, signature, call, loss_index, expected)
-        if count := len(graph.graph.find_nodes(op="get_attr")):
+        if count := count_constants(graph):
             notes.append(f"Tensor constants inside the graph, which are not inputs: {count}.")
         outputs = _checked(found, copy_model(model), call, expected)
     named = (replace(e, kind=CONSTANT) if e.name in constants else e for e in found.inputs)

@@ -17,6 +17,8 @@ from torch.export import ExportedProgram
 from traceready.errors import TracereadyError
 from traceready.runtime import quiet
 from traceready.runtime.call import shape_text
+from traceready.runtime.nodes import operation
+from traceready.runtime.subgraphs import Subgraph, subgraphs
 from traceready.runtime.tables import plain, table
 
 PARAMETER, BUFFER, CONSTANT, USER_INPUT = "parameter", "buffer", "constant", "user input"
@@ -57,8 +59,36 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A graph inside the graph, such as an arm of `cond` or the body of a loop."""
+
+    name: str
+    operator: str
+    role: str
+    nodes: int
+    """How many operators it calls itself."""
+    calls: dict[str, int]
+    """The same by their names."""
+    constants: int
+    """How many tensors it holds, which are no inputs."""
+
+    @classmethod
+    def of(cls, found: Subgraph) -> "Part":
+        nodes = (node for node in found.module.graph.nodes if node.op.startswith("call"))
+        calls = Counter(map(operation, nodes))
+        held = count_constants(found.module)
+        return cls(found.path, found.operator, found.role, calls.total(), dict(calls), held)
+
+
+def count_constants(module: fx.GraphModule) -> int:
+    """How many tensors a graph reads from itself, without those of its subgraphs."""
+    reads = module.graph.find_nodes(op="get_attr")
+    return sum(torch.is_tensor(operator.attrgetter(read.target)(module)) for read in reads)
+
+
+@dataclass(frozen=True)
 class Inspection:
-    """What `inspect` found. It prints as two tables."""
+    """What `inspect` found. It prints as two tables, and a third if there are subgraphs."""
 
     inputs: tuple[Entry, ...]
     outputs: tuple[Entry, ...]
@@ -71,12 +101,21 @@ class Inspection:
         return dict(Counter(entry.kind for entry in (*self.inputs, *self.outputs)))
 
     @property
+    def subgraphs(self) -> tuple[Part, ...]:
+        """The graphs inside the graph, however deep."""
+        return tuple(map(Part.of, subgraphs(self.graph)))
+
+    @property
     def ok(self) -> bool:
         """False if an output was compared with eager and differs."""
         return all(entry.matches is not False for entry in self.outputs)
 
     def to_json(self) -> str:
-        sides = {"inputs": self.inputs, "outputs": self.outputs}
+        sides: dict[str, Any] = {
+            "inputs": self.inputs,
+            "outputs": self.outputs,
+            "subgraphs": self.subgraphs,
+        }
         entries = {side: list(map(asdict, found)) for side, found in sides.items()}
         summary = {"ok": self.ok, "counts": self.counts, "notes": self.notes}
         return json.dumps(summary | entries, indent=2)
@@ -100,8 +139,13 @@ class Inspection:
         for kind in dict.fromkeys(e.kind for e in self.outputs if e.matches is not None):
             found = [entry.matches for entry in self.outputs if entry.kind == kind]
             summary.append(f"Equal to eager: {found.count(True)} of {_count(len(found), kind)}.")
-        lines = map(Text, (*summary, *self.notes))
-        return Group(_table("input", self.inputs), "", _table("output", self.outputs), "", *lines)
+        tables = [_table("input", self.inputs), "", _table("output", self.outputs), ""]
+        if parts := self.subgraphs:
+            tables += [_table_of_parts(parts), ""]
+            nodes, held = sum(one.nodes for one in parts), sum(one.constants for one in parts)
+            more = f" and {_count(held, 'tensor constant')}" if held else ""
+            summary.append(f"{_count(len(parts), 'subgraph')}, with {_count(nodes, 'node')}{more}.")
+        return Group(*tables, *map(Text, (*summary, *self.notes)))
 
     def __str__(self) -> str:
         return plain(self)
@@ -129,6 +173,14 @@ def _table(side: str, entries: tuple[Entry, ...]) -> RenderableType:
             figure = "" if entry.error is None else f" ({entry.error:.1e})"
             cells.append(("equal" if entry.matches else "DIFFERS") + figure)
         rows.add_row(*map(Text, cells))
+    return rows
+
+
+def _table_of_parts(parts: tuple[Part, ...]) -> RenderableType:
+    rows = table("subgraph", "operator", "role", "nodes", "calls")
+    for part in parts:
+        calls = ", ".join(name + f" x{n}" * (n > 1) for name, n in part.calls.items())
+        rows.add_row(*map(Text, (part.name, part.operator, part.role, str(part.nodes), calls)))
     return rows
 
 

@@ -13,10 +13,12 @@ from torch.export.graph_signature import InputKind
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from traceready.passes.editing import PassError, as_module, at, editable
+from traceready.passes.hoisting import hoist_constants, hoist_into_inputs
 from traceready.runtime import Location
 from traceready.runtime.copying import copy_program
 from traceready.runtime.locations import module_of_node, of_node
 from traceready.runtime.nodes import CONSTANT, operation
+from traceready.runtime.subgraphs import subgraphs
 
 _ANONYMOUS = re.compile(r"(^|\.)(_tensor_constant|lifted_tensor_)\d+$")
 _ASSIGNED = re.compile(r"(\w+)\s*=\s*(torch\.\w+|\w*[tT]ensor)\(")
@@ -37,6 +39,8 @@ class NameConstants(PassBase):
         if isinstance(graph_module, ExportedProgram):
             return self._in_program(copy_program(graph_module))
         source = as_module(graph_module, "NameConstants")
+        if any(subgraphs(source)):
+            hoist_constants(source := editable(source, "NameConstants"))
         constants = {str(node.target): node for node in _constant_reads(source)}
         self._ban(constants)
         module = editable(source, "NameConstants")
@@ -56,6 +60,7 @@ class NameConstants(PassBase):
         return PassResult(module, bool(constants))
 
     def _in_program(self, program: Any) -> PassResult:
+        hoist_into_inputs(program)
         inputs = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
         specs = [
             s for s in program.graph_signature.input_specs if s.kind is InputKind.CONSTANT_TENSOR

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from traceready.errors import TracereadyError
 from traceready.runtime import Location, copy_model, quiet
 from traceready.runtime.nodes import operation, writes_in_place
+from traceready.runtime.subgraphs import subgraphs_of, with_subgraphs
 
 
 class PassError(TracereadyError):
@@ -39,15 +40,19 @@ def _has_effect(node: fx.Node) -> bool:
         return True
     if node.op == "get_attr":
         return False
+    inner = (one for part in subgraphs_of(node) for one in part.module.graph.nodes)
+    if any(one.op.startswith("call") and _has_effect(one) for one in inner):
+        return True
     updates_statistics = operation(node) in ("batch_norm", "instance_norm")
     return updates_statistics or writes_in_place(node.target, node.kwargs)
 
 
 def remove_dead_code(module: fx.GraphModule) -> None:
     """Unlike torch's default, this keeps writes in place whose result is not used."""
-    module.graph.eliminate_dead_code(_has_effect)
-    module.graph.lint()
-    module.recompile()
+    for part in with_subgraphs(module):
+        part.graph.eliminate_dead_code(_has_effect)
+        part.graph.lint()
+        part.recompile()
 
 
 def at(location: Location | None) -> str:

@@ -11,6 +11,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from traceready.log import swallowed
 from traceready.passes.editing import PassError, editable, remove_dead_code
+from traceready.passes.hoisting import hoist_constants
 from traceready.runtime import copy_model
 from traceready.runtime.nodes import operation
 from traceready.runtime.private import skip_rank_check
@@ -40,6 +41,7 @@ def lift_state(graph: Any) -> Lifted:
     if STATE in source.meta:
         raise PassError("LiftState", "the graph's state is lifted already")
     drop_batch_counters(source)
+    hoist_constants(source)
     lifter = _Lifter(source)
     module = lifter.lift()
     remove_dead_code(module)

@@ -1,6 +1,9 @@
 """Replace size arithmetic by its value, for the axes that are declared fixed."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
+from copy import copy
+from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ from traceready.passes.lifting import STATE
 from traceready.runtime import Axes, Call, as_dims, load_buffers, quiet, summarise
 from traceready.runtime.nodes import add_guard, graph_inputs, operation, proxy_of
 from traceready.runtime.private import SymbolicSizes
+from traceready.runtime.subgraphs import OPERANDS_AT, Subgraph, subgraphs, subgraphs_of
 
 _SIZE_READS = ("size", "dim", "numel", "len", "sym_size", "sym_numel")
 _CHECKS = ("_assert", "_assert_scalar", "_guards_fn")
@@ -81,6 +85,8 @@ class _Sizes(fx.Interpreter):
         """Nodes whose sizes hold only for free sizes like the example's, as after `x[:6]`."""
         self._sizes: set[fx.Node] = set()
         self._symbols = SymbolicSizes()
+        self._outermost = module.graph
+        self._uses = Counter(part.module for part in subgraphs(module))
         self._fakes = {}
         for name, tensor in call.tensors.items():
             shape = [n if i in fixed[name] else resize(n) for i, n in enumerate(tensor.shape)]
@@ -94,19 +100,42 @@ class _Sizes(fx.Interpreter):
         if n.op.startswith("call") and operation(n) in _CHECKS:
             return None
         assumed = self._symbols.assumptions()
+        for part in subgraphs_of(n):
+            self._enter(part)
         value = super().run_node(n)
         if self._symbols.assumptions() > assumed or self.conditional.intersection(
             n.all_input_nodes
         ):
             self.conditional.add(n)
         for name, fake in self._fakes.items():
-            if value is fake:
+            if value is fake and n.graph is self._outermost:
                 self.inputs.setdefault(name, n)
-        if self._is_size(n):
+        if self._is_size(n) or n in self._sizes:
             self._sizes.add(n)
             if (plain := self._plain(value)) is not None:
                 self.values[n] = plain
         return value
+
+    def _enter(self, part: Subgraph) -> None:
+        """Work out the sizes in a subgraph too. A number that a loop carries is no size."""
+        if part.operator not in OPERANDS_AT or self._uses[part.module] > 1:
+            return
+        arguments: Any = part.caller.args[: OPERANDS_AT[part.operator] + 1]
+        groups = [one for one in arguments if isinstance(one, tuple | list)]
+        found: Any = self.map_nodes_to_values(groups, part.caller)
+        *own, outer = found
+        if not all(torch.is_tensor(value) for group in own for value in group):
+            return
+        if part.operator == "scan":  # It gets one row of each tensor that is scanned.
+            own[1] = [tensor.new_empty(tensor.shape[1:]) for tensor in own[1]]
+        given, values = chain(*groups), chain(*own, outer)
+        inner = copy(self)
+        fx.Interpreter.__init__(inner, part.module)
+        inner.extra_traceback = False
+        for node, source in zip(part.module.graph.find_nodes(op="placeholder"), given, strict=True):
+            self.conditional.update([node] if source in self.conditional else [])
+            self._sizes.update([node] if source in self._sizes else [])
+        inner.run(*values, enable_io_processing=False)
 
     def _is_size(self, node: fx.Node) -> bool:
         if node.op not in ("call_function", "call_method") or not node.all_input_nodes:

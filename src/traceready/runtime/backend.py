@@ -138,6 +138,10 @@ class Backend(ABC):
         """A program that raises unless these hold, which are `size_conditions` without a guard."""
         raise NotImplementedError
 
+    def drop_checks(self, program: Any) -> None:
+        """Take out the checks that `best_program_of` has kept and torch's own graph lacks."""
+        return
+
     def name_last_outputs(self, program: Any, names: Sequence[str]) -> None:
         """Name the outputs that hold the next state, for a target that keeps none."""
         return

@@ -126,6 +126,12 @@ class SymbolicSizes:
         return value
 
 
+def fake_like(tensor: torch.Tensor, others: Sequence[Any]) -> Any:
+    """A fake of `tensor` that can meet the fake tensors among `others`."""
+    mode = next((one.fake_mode for one in others if hasattr(one, "fake_mode")), None)
+    return mode.from_tensor(tensor, static_shapes=True) if mode else tensor
+
+
 def export_joint(model: nn.Module, args: Sequence[Any], loss_index: int) -> tuple[Any, Any]:
     """Return the forward-and-backward GraphModule of `aot_export_module`, and its signature."""
     from torch._functorch.aot_autograd import aot_export_module

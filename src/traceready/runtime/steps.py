@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from traceready.runtime.call import Call
 from traceready.runtime.locations import Location, Locator, module_of_node, of_node
 from traceready.runtime.modes import EagerMode
 from traceready.runtime.nodes import graph_inputs, writes_in_place
-from traceready.runtime.private import flatten
+from traceready.runtime.private import flatten, with_bodies
+from traceready.runtime.subgraphs import subgraphs_of
 
 _SAMPLE = 512
 
@@ -94,13 +96,41 @@ def module_steps(module: nn.Module, call: Call) -> list[Step]:
     if not isinstance(module, fx.GraphModule):
         return eager_steps(module, call)
     steps: list[Step] = []
-
-    class Recorder(fx.Interpreter):
-        def run_node(self, node: fx.Node) -> Any:
-            value = super().run_node(node)
-            if node.op not in ("placeholder", "output"):
-                steps.extend(steps_in(node.name, of_node(node), module_of_node(node), value))
-            return value
-
-    Recorder(module).run(*graph_inputs(module, call), enable_io_processing=False)
+    with EagerMode():
+        _NodeRecorder(module, steps).flat(*graph_inputs(module, call))
     return steps
+
+
+class _NodeRecorder(fx.Interpreter):
+    """A node of a subgraph is named after that, and has its operator's line if it has none."""
+
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        steps: list[Step],
+        path: str = "",
+        outer: Location | None = None,
+    ) -> None:
+        super().__init__(module)
+        self.steps, self.path, self.outer = steps, path, outer
+
+    def flat(self, *inputs: Any) -> Any:
+        return self.run(*inputs, enable_io_processing=False)
+
+    def run_node(self, n: fx.Node) -> Any:
+        place = of_node(n) or self.outer
+        inner = {part.module: part.path for part in subgraphs_of(n)}
+
+        def recorded(body: Any) -> Any:
+            return partial(
+                _NodeRecorder(body, self.steps, f"{self.path}{inner[body]}.", place).flat
+            )
+
+        if inner and callable(n.target):
+            args, kwargs = self.fetch_args_kwargs_from_env(n)
+            value = n.target(*with_bodies(args, recorded), **kwargs)
+        else:
+            value = super().run_node(n)
+        if n.op not in ("placeholder", "output"):
+            self.steps.extend(steps_in(self.path + n.name, place, module_of_node(n), value))
+        return value

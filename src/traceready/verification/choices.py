@@ -25,6 +25,7 @@ _TESTS = ("bool", "is_nonzero", "equal", "allclose")
 _NUMBERS = ("item", "int", "index", "float", "tolist", "numpy", "array")
 _SELECTIONS = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms")
 _INDEXING = ("getitem", "setitem", "index", "index_put")
+_READS = frozenset((*_TESTS, *_NUMBERS, *_SELECTIONS))
 _NEAR = 1e-4  # At a smaller margin, another runtime's rounding may take the other arm.
 
 
@@ -164,11 +165,15 @@ class Noticing(TorchFunctionMode):
 
 def is_read(name: str, args: Any, kwargs: Any, result: Any) -> bool:
     """Whether a call hands contents to Python, or has a result whose size depends on them."""
-    if name in _INDEXING and next(_masks(name, args), None) is not None:
-        return True
-    if name in _TESTS or name in _NUMBERS:
-        return not isinstance(result, torch.Tensor)
-    return name in _SELECTIONS or (name == "where" and len(args) + len(kwargs) == 1)
+    is_cast = name in ("bool", "int", "float") and isinstance(result, torch.Tensor)
+    return may_read(name, args, kwargs) and not is_cast
+
+
+def may_read(name: str, args: Any, kwargs: Any) -> bool:
+    """The same, as far as it can be told before the call."""
+    if name in _INDEXING and len(args) > 1:
+        return next(_masks(name, args), None) is not None
+    return name in _READS or (name == "where" and len(args) + len(kwargs) == 1)
 
 
 def model_frames() -> Iterator[FrameType]:

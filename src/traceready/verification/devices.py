@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
 from traceready.runtime import Call, Captured, quiet, sandbox
 from traceready.runtime.call import shape_text
+from traceready.runtime.modes import EagerMode
 from traceready.runtime.private import OperatorHook, flatten, operator_name
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -89,18 +89,46 @@ class LeftBehind(Exception):
     """An operator got tensors from two devices."""
 
 
-class _MetaAsCuda(TorchFunctionMode):
-    """Lets code that asks for CUDA by name treat the meta device as that."""
+Pending = Callable[[Any, Any, Any], list[Any]]
+"""Gives the result that a call which reads contents had in a real run, or an empty list."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+
+class _MetaAsCuda(EagerMode):
+    """Lets code that asks for CUDA by name treat the meta device as that.
+
+    It runs both arms of a `cond`, and one turn of a `while_loop`.
+    """
+
+    def __init__(self, pending: Pending | None) -> None:
+        super().__init__()
+        self._pending = pending
+
+    def cond(self, test: Any, then: Any, otherwise: Any, operands: Any) -> Any:
+        otherwise(*operands)
+        return then(*operands)
+
+    def while_loop(self, test: Any, body: Any, carried: Any, others: Any) -> Any:
+        test(*carried, *others)
+        return tuple(body(*carried, *others))
+
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func is torch.Tensor.cuda:
             return args[0].to(META)
         if func == vars(torch.Tensor.__base__)["is_cuda"].__get__:
             return args[0].is_meta
-        return func(*args, **(kwargs or {}))
+        known = self._pending(func, args, kwargs) if self._pending else []
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            if not known or "meta" not in str(error).lower():
+                raise
+            found, rebuild = flatten(known[0])
+            return rebuild([v.to(META) if torch.is_tensor(v) else v for _, v in found])
 
 
-def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> None:
+def simulate(
+    run: Callable[..., Any], module: nn.Module | None, call: Call, pending: Pending | None = None
+) -> None:
     """Run on meta tensors, and raise LeftBehind where CUDA would refuse a CPU tensor.
 
     Any other error means that the code needs real values, which meta tensors lack.
@@ -126,7 +154,7 @@ def simulate(run: Callable[..., Any], module: nn.Module | None, call: Call) -> N
             raise found[0]
 
     try:
-        with sandbox(0), torch.no_grad(), _MetaAsCuda(), OperatorHook(check):
+        with sandbox(0), torch.no_grad(), _MetaAsCuda(pending), OperatorHook(check):
             call.clone().to(META).apply(run)
     finally:
         if found:  # The model may have caught it, or an interpreter passed it on as its own.

@@ -64,6 +64,10 @@ class Limits:
     def unrun(self) -> list[Unrun]:
         return [unrun for finder in self._finders for unrun in finder.unrun.values()]
 
+    @property
+    def reads_contents(self) -> bool:
+        return any(run.choices.reads for runs in self._compared for run in runs)
+
     def unreached(self, edges: Sequence[Probe]) -> tuple[Arm, ...]:
         """The arms that neither the probes nor `arms` take, and not these edges either."""
         shapes, found = {str(probe.call) for probe in edges}, list[Arm]()

@@ -7,9 +7,11 @@ from typing import Any
 from torch import nn
 
 from traceready.log import swallowed
-from traceready.runtime import Captured, CaptureError, Locator, capture_graph, summarise
+from traceready.runtime import Call, Captured, CaptureError, Locator, capture_graph, summarise
+from traceready.verification.answers import Answers
 from traceready.verification.behaviour import behaviour_of
-from traceready.verification.devices import CPU, META, LeftBehind, move_graph, simulate
+from traceready.verification.devices import CPU, META, LeftBehind, Pending, move_graph, simulate
+from traceready.verification.inputs import ArmProbe
 from traceready.verification.report import PLACEMENT, Clue, Result, Verdict
 from traceready.verification.setting import Setting, on
 
@@ -18,12 +20,16 @@ _SIMULATED = "simulated on meta tensors"
 
 def check_placement(setting: Setting) -> Result:
     """Move the candidate to the GPU and run it, or simulate that if there is none."""
+    arms = [probe.call for probe in setting.probes.inputs if isinstance(probe, ArmProbe)]
+    calls = [setting.example, *arms]
     if setting.gpu == CPU:
-        model = on(setting.candidate, META)
-        return _simulated(PLACEMENT, model, model, setting)
+        results = [_simulated_model(setting, call) for call in calls]
+        order = (Verdict.FAILS, Verdict.SKIPPED, Verdict.OK)
+        return min(results, key=lambda result: order.index(result.verdict))
     model = on(setting.candidate, setting.gpu)
     try:
-        behaviour_of(model, None, setting.example.to(setting.gpu), 0, False)
+        for call in calls:
+            behaviour_of(model, None, call.to(setting.gpu), 0, False)
     except Exception as error:
         swallowed(f"running the model on {setting.gpu}", error)
         detail = f"on {setting.gpu}: {summarise(error)}"
@@ -37,7 +43,7 @@ def check_moved(setting: Setting, graph: Captured) -> Result:
     try:
         if setting.device == CPU:
             moved = move_graph(graph, META)
-            return replace(_simulated(name, moved, moved.module, setting), clues=())
+            return replace(_simulated(name, moved, moved.module, setting.example), clues=())
         trial = next(setting.trials(name))
         model = on(trial.copy(setting.candidate), CPU)
         on_cpu = capture_graph(model, name, setting.example.to(CPU), setting.dynamic_axes)
@@ -50,11 +56,23 @@ def check_moved(setting: Setting, graph: Captured) -> Result:
     return setting.judge(name).replay(trial, moved).result(name)
 
 
+def _simulated_model(setting: Setting, call: Call) -> Result:
+    """A model that reads contents gets what it has read in a real run."""
+    model, pending = on(setting.candidate, META), None
+    if setting.limits.reads_contents:
+        pending = Answers().record(on(setting.candidate, CPU), call.to(CPU)).pending
+    return _simulated(PLACEMENT, model, model, call, pending)
+
+
 def _simulated(
-    name: str, run: Callable[..., Any], module: nn.Module | None, setting: Setting
+    name: str,
+    run: Callable[..., Any],
+    module: nn.Module | None,
+    call: Call,
+    pending: Pending | None = None,
 ) -> Result:
     try:
-        simulate(run, module, setting.example)
+        simulate(run, module, call, pending)
     except LeftBehind as error:
         return Result(name, Verdict.FAILS, f"{error} ({_SIMULATED})", clues=_clues(module, error))
     except Exception as error:

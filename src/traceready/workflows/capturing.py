@@ -184,6 +184,8 @@ class Capturer:
 
     def _guarded(self, graph: Captured) -> Captured:
         """The graph with a guard for each of its conditions, unless the user wants none."""
+        if not self.guards:
+            self.backend.drop_checks(graph.program)
         if not (missing := self._verifier.missing_guards(graph)):
             return graph
         if not self.guards:

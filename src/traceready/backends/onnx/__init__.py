@@ -12,19 +12,20 @@ from torch import nn
 from traceready.backends.export import ExportAdapter, export
 from traceready.backends.export.conditions import (
     conditions_of,
-    content_checks,
     frozen_in,
     tensor_inputs,
 )
 from traceready.backends.export.symbolic.lowering import sizes_kept_free
 from traceready.backends.onnx.session import Session, align, runs_on_cuda
-from traceready.runtime import Backend, Call, Captured, Dims
+from traceready.log import swallowed
+from traceready.passes.hoisting import hoist_into_inputs
+from traceready.runtime import Backend, Call, Captured, Dims, copy_model
 from traceready.runtime.backend import FrozenValues
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.locations import in_text
 from traceready.runtime.steps import Step, steps_in
 
-_GUARDS, _LOST_CHECKS = "traceready.guards", "traceready.lost_checks"
+_GUARDS, _CHECKS, _LOST_CHECKS = "traceready.guards", "traceready.checks", "traceready.lost_checks"
 """Keys of `model.meta`, which is not saved."""
 
 
@@ -41,7 +42,12 @@ class Onnx(Backend):
 
     def best_program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         """Add no guard for what ONNX does not have, and compute sizes exactly."""
-        return _converted(export(model, call, dims))
+        spare = copy_model(model, share_weights=True), call.clone()
+        try:
+            return _converted(export(model, call, dims), keeps_checks=True)
+        except _FailedWithChecks as error:
+            swallowed("converting a graph with its asserts", error)
+        return _converted(export(*spare, dims), keeps_checks=False)
 
     def size_conditions(self, graph: Captured) -> list[SizeCondition]:
         kept: list[SizeCondition] | None = graph.program.model.meta.get(_GUARDS)
@@ -62,6 +68,12 @@ class Onnx(Backend):
         add_guards(model.graph, _inputs(graph), conditions)
         model.meta[_GUARDS] = [*fixed, *(replace(one, is_guarded=True) for one in conditions)]
         return graph.program
+
+    def drop_checks(self, program: Any) -> None:
+        from traceready.backends.onnx.checks import drop_checks
+
+        drop_checks(program.model)
+        program.model.meta[_LOST_CHECKS] = program.model.meta[_CHECKS]
 
     def name_last_outputs(self, program: Any, names: Sequence[str]) -> None:
         for value, name in zip(program.model.graph.outputs[-len(names) :], names, strict=True):
@@ -115,16 +127,32 @@ class Onnx(Backend):
         return frozen_in(graph.program.exported_program, graph.example, call)
 
 
-def _converted(exported: torch.export.ExportedProgram) -> Any:
+def _converted(exported: torch.export.ExportedProgram, keeps_checks: bool) -> Any:
+    from traceready.backends.onnx import checks
     from traceready.backends.onnx.corrections import correct
+    from traceready.backends.onnx.private import exported_in_parts
 
-    lost = list(content_checks(exported))
-    with sizes_kept_free(exported):
-        program: Any = torch.onnx.export(exported, dynamo=True, verbose=False, optimize=False)
-    correct(program.model.graph, program.exported_program.graph)
-    program.optimize()
-    program.model.meta[_LOST_CHECKS] = lost
+    hoist_into_inputs(exported)
+    places = [place for _, place in checks.checks_of(exported)]
+    lost = list(checks.thread_checks(exported)) if keeps_checks else places
+    try:
+        with sizes_kept_free(exported):
+            program, finish = exported_in_parts(
+                exported, custom_translation_table=checks.TRANSLATIONS
+            )
+    except Exception as error:
+        if len(lost) < len(places):
+            raise _FailedWithChecks from error
+        raise
+    correct(program.model, program.exported_program.graph_module)
+    finish()
+    checks.write_checks(program.model)
+    program.model.meta[_CHECKS], program.model.meta[_LOST_CHECKS] = places, lost
     return program
+
+
+class _FailedWithChecks(Exception):
+    """The conversion has failed, perhaps only for what an assert computes."""
 
 
 def _inputs(graph: Captured) -> dict[str, Any]:

@@ -12,17 +12,27 @@ from torch import fx
 
 from traceready.backends.export.private import expressions
 from traceready.backends.onnx.arithmetic import INT, Arithmetic
+from traceready.backends.onnx.private import function_name
+from traceready.runtime.subgraphs import subgraphs
 
 _FLOAT = ir.DataType.FLOAT
 _SMALL_IMAGE = 128  # The height plus the width, up to which torch has another CPU kernel.
 _NEAREST = [getattr(torch.ops.aten, f"upsample_nearest{rank}d").vec for rank in (1, 2, 3)]
 
 
-def correct(graph: ir.Graph, source: fx.Graph) -> None:
-    """`graph` must not be optimised yet, so that its values still have the names of the nodes."""
+def correct(model: ir.Model, source: fx.GraphModule) -> None:
+    """`model` must still be in parts, so that its values have the names of the nodes."""
+    _correct(model.graph, source.graph, "corrected")
+    functions = {function.name: function for function in model.functions.values()}
+    for part in subgraphs(source):
+        name = function_name(part.path)
+        _correct(functions[name].graph, part.module.graph, f"corrected_{name}")
+
+
+def _correct(graph: ir.Graph, source: fx.Graph, prefix: str) -> None:
     values: dict[Any, ir.Value] = {out.name: out for node in graph for out in node.outputs}
     values |= {value.name: value for value in (*graph.inputs, *graph.initializers.values())}
-    arithmetic = Arithmetic("corrected")
+    arithmetic = Arithmetic(prefix)
     for node in (node for node in source.nodes if node.name in values):
         arithmetic.nodes = []
         if _is_inexact_size(node):

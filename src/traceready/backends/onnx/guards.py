@@ -27,23 +27,37 @@ def add_guards(
     """Make `graph` raise unless the conditions hold. `inputs` has its value for each tensor."""
     uses = {value: list(value.uses()) for value in inputs.values()}
     arithmetic, names = Arithmetic("guard"), set[str]()
-    table = total = arithmetic.constant([0])
+    total = arithmetic.constant([0])
     for condition in conditions:
-        broken = arithmetic.call(torch.sym_not, _holds(condition, inputs, arithmetic))
-        zero = arithmetic.op("Gather", INT, table, arithmetic.cast(broken, INT))
-        node, name = zero.producer(), _message(condition)
-        assert node is not None
-        node.name = f"{name} ({len(names)})" if name in names else name
-        names.add(node.name)
+        name = _message(condition)
+        names.add(name := f"{name} ({len(names)})" if name in names else name)
+        zero = zero_unless(_holds(condition, inputs, arithmetic), name, arithmetic)
         total = arithmetic.call(operator.add, total, zero)
     for value in dict.fromkeys(inputs.values()):
         if value.shape and value.dtype:  # A scalar has no size to add to.
-            shape = arithmetic.call(operator.add, arithmetic.op("Shape", INT, value), total)
-            checked = arithmetic.op("Reshape", value.dtype, value, shape, allowzero=1)
-            checked.shape = value.shape
+            checked = passed_through(value, total, arithmetic)
             for node, index in uses[value]:
                 node.replace_input_with(index, checked)
     graph.insert_before(graph[0], arithmetic.nodes)
+
+
+def zero_unless(holds: ir.Value, message: str, arithmetic: Arithmetic) -> ir.Value:
+    """A zero, from a node that raises `message` if `holds` is false."""
+    broken = arithmetic.cast(arithmetic.call(torch.sym_not, holds), INT)
+    zero = arithmetic.op("Gather", INT, arithmetic.constant([0]), broken)
+    node = zero.producer()
+    assert node is not None
+    node.name = message
+    return zero
+
+
+def passed_through(value: ir.Value, zero: ir.Value, arithmetic: Arithmetic) -> ir.Value:
+    """The same value, which now cannot be had without `zero`."""
+    assert value.dtype is not None
+    shape = arithmetic.call(operator.add, arithmetic.op("Shape", INT, value), zero)
+    checked = arithmetic.op("Reshape", value.dtype, value, shape, allowzero=1)
+    checked.shape = value.shape
+    return checked
 
 
 def _holds(
