@@ -53,7 +53,7 @@ def _cond(test: Any, then: Any, otherwise: Any, *given: Any) -> Any:
 
 def _carried(state: Any, step: Any) -> Any:
     """The first state of a loop, as tensors. A number takes the form that a `step` gives it."""
-    if all(isinstance(value, torch.Tensor) for value in state):
+    if not any(isinstance(value, (int, float, torch.SymInt)) for value in state):
         return _own(state)
     tensors = []
     for value, later in zip(state, step(*state)):  # noqa: B905
@@ -96,23 +96,26 @@ def _scan(step: Any, count: Any, *state: Any) -> Any:
         return state, [torch.stack(column) for column in zip(*rows)]  # noqa: B905
     from torch._higher_order_ops.scan import scan
 
-    state = _carried(state, lambda *state: step(0, *state)[0])
-    turns = torch.arange(count, device=state[0].device if state else None)
+    trees = torch.utils._pytree
+    first, structure = trees.tree_flatten(_carried(state, lambda *state: step(0, *state)[0]))
+    turns = torch.arange(count, device=first[0].device if first else None)
 
     # The operator needs some state, and fails where gradients are on unless all of it is floats.
     def as_floats(values: Any) -> Any:
         return [v if v.is_floating_point() or v.is_complex() else v.double() for v in values]
 
     def as_before(carry: Any) -> Any:
-        return [v if v.dtype == s.dtype else v.to(s.dtype) for v, s in zip(carry, state)]  # noqa: B905
+        values = [v if v.dtype == f.dtype else v.to(f.dtype) for v, f in zip(carry, first)]  # noqa: B905
+        return trees.tree_unflatten(values, structure)
 
     def combine(carry: Any, turn: torch.Tensor) -> Any:
         later, results = step(turn, *as_before(carry))
-        if [value.dtype for value in later] != [value.dtype for value in state]:
+        later = trees.tree_leaves(later)
+        if [value.dtype for value in later] != [value.dtype for value in first]:
             raise TypeError("a variable changes its dtype from one turn of a loop to the next")
         return _own((as_floats(later) or carry, results))
 
-    carry, columns = scan(combine, as_floats(state) or [turns.new_zeros(()).float()], turns)
+    carry, columns = scan(combine, as_floats(first) or [turns.new_zeros(()).float()], turns)
     return as_before(carry), columns
 
 
@@ -124,13 +127,15 @@ def _at(tensor: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
     return tensor.index_select(dim, index[None]).squeeze(dim)
 
 
-def _put(tensor: torch.Tensor, dim: int, index: Any, row: torch.Tensor) -> torch.Tensor:
-    """A copy of `tensor` that has `row` at this `index` of one axis."""
-    size = tensor.shape[dim]
-    places = torch.arange(size, device=tensor.device)
-    is_chosen = (places == index) | (places - size == index)
+def _put(tensor: torch.Tensor, dim: int, index: Any, row: Any, has_axis: bool = False) -> Any:
+    """A copy of `tensor` with `row` at this `index` of one axis, which `row` may have itself."""
+    row = row if isinstance(row, torch.Tensor) else tensor.new_full((), row)
+    row = row if has_axis else row.expand_as(tensor.select(dim, 0)).unsqueeze(dim)
+    places = torch.arange(tensor.shape[dim], device=tensor.device)
+    is_chosen = (places == index) | (places - tensor.shape[dim] == index)
     axes = [-1 if axis == dim % tensor.dim() else 1 for axis in range(tensor.dim())]
-    return torch.where(is_chosen.view(axes), row.unsqueeze(dim), tensor)
+    row = row.to(tensor).expand_as(tensor.narrow(dim, 0, 1))
+    return torch.where(is_chosen.view(axes), row, tensor)
 
 
 def _stacked(rows: torch.Tensor, dim: int = 0) -> torch.Tensor:

@@ -2,7 +2,7 @@ import ast
 
 from traceready.editing.edits import Code, Decorate, Fix, fix
 from traceready.helpers import IN_EXPORT
-from traceready.rules import Cause, Facts, Hit, Traced, rule
+from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared import arithmetic
 from traceready.rules.shared.graph_forms import graph_form
 
@@ -27,6 +27,8 @@ def _steps(source: ast.expr, facts: Facts) -> Traced:
         return max((arithmetic.follows_size(a, facts) for a in source.args), default=Traced.NO)
     if facts.calls(source, "builtins.enumerate", "builtins.zip", "builtins.reversed"):
         return max((_steps(given, facts) for given in source.args), default=Traced.NO)
+    if tensor := syntax.method_call(source, "unbind"):
+        return facts.value(tensor).traced
     value = facts.value(source)
     return value.traced if value.is_tensor and not value.presumed else Traced.NO
 

@@ -3,7 +3,9 @@ from collections.abc import Iterator
 
 from traceready.analysis import vocabulary
 from traceready.analysis.scopes import Function
+from traceready.editing.edits import Code, Fix, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, rule, syntax
+from traceready.rules.shared.buffers import base_constructor_call, registration
 
 _ACCUMULATE = vocabulary.words(
     "add_ sub_ mul_ div_ lerp_ addcmul_ index_add_ scatter_add_ append appendleft extend update"
@@ -32,8 +34,38 @@ def state_in_forward(change: _Change, facts: Facts) -> Hit | None:
             and not is_in_place
         ):
             causes |= Cause.COUNTER
-        return Hit(place, message, None, causes)
+        as_buffer = _as_buffer(place, facts) if causes & Cause.COUNTER else None
+        return Hit(place, message, as_buffer, causes)
     return None
+
+
+def _as_buffer(counter: ast.expr, facts: Facts) -> Fix | None:
+    """A count in a buffer is one that a graph goes on with."""
+    name, stores = facts.function.own_attribute(counter), facts.stores(counter)
+    first = [store for store in stores if store.in_constructor]
+    if not name or len(first) != 1 or type(syntax.number(first[0].value)) is not int:
+        return None
+    others = (store.function.parent(store.node) for store in stores if store is not first[0])
+    if not all(isinstance(other, ast.AugAssign) for other in others):
+        return None  # A buffer takes no number.
+    if not all(_can_be_a_tensor(read, user) for user, read in facts.attribute_reads(name)):
+        return None
+    constructor, value = first[0].function, first[0].value
+    statement, base = constructor.statement(first[0].node), base_constructor_call(constructor)
+    if not value or not base or base.lineno > statement.lineno or not syntax.only_target(statement):
+        return None
+    buffer = registration(constructor, name, Code("torch.tensor(value)", value=value))
+    assumption = f"no other code needs `{name}` to be an int"
+    return fix(Replace(statement, buffer), assuming=assumption, cures=Cause.STATE | Cause.COUNTER)
+
+
+def _can_be_a_tensor(read: ast.AST, facts: Facts) -> bool:
+    """Whether a number is only computed with a tensor."""
+    use = facts.parent(read)
+    if not isinstance(use, ast.BinOp):
+        return False
+    other = use.left if read is use.right else use.right
+    return facts.value(other).may_be_tensor or _can_be_a_tensor(use, facts)
 
 
 def _changed_places(change: _Change, facts: Facts) -> Iterator[ast.expr]:

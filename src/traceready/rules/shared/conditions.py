@@ -46,7 +46,17 @@ def reads_contents(test: ast.expr, facts: Facts) -> bool:
     if isinstance(test, ast.BoolOp):
         return any(reads_contents(term, facts) for term in test.values)
     value = facts.value(test)
-    return value.is_proxy and (value.contents or value.is_tensor)
+    return value.is_proxy and (value.contents or value.is_tensor or _turns_tensor(test, facts))
+
+
+def _turns_tensor(test: ast.expr, facts: Facts) -> bool:
+    """Whether this compares a variable that a loop starts as a number, and then gives a tensor."""
+    sides = [test.left, *test.comparators] if isinstance(test, ast.Compare) else []
+    for name in (side for side in sides if isinstance(side, ast.Name)):
+        held = [facts.bound(binding) for binding in facts.definitions.reaching(name)]
+        if any(v.kind in NUMBERS for v in held) and any(v.may_be_tensor for v in held):
+            return any(isinstance(outer, ast.While) for outer in facts.function.ancestors(test))
+    return False
 
 
 def is_gated(test: ast.expr) -> bool:
@@ -86,7 +96,7 @@ def is_selection(node: ast.AST, facts: Facts) -> bool:
             name == "where" and facts.calls(node, "torch.where") and len(node.args) == 1
         )
     index = facts.expanded(node.slice) if isinstance(node, ast.Subscript) else None
-    return isinstance(index, ast.Compare) and facts.value(index).is_tensor
+    return isinstance(index, ast.Compare) and facts.value(index).may_be_tensor
 
 
 def is_size(node: ast.AST, facts: Facts) -> TypeGuard[ast.expr]:

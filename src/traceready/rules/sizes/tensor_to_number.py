@@ -2,7 +2,9 @@ import ast
 
 from traceready.analysis.uses import through
 from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.helpers import IN_EXPORT
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
+from traceready.rules.shared.graph_forms import graph_form
 from traceready.rules.shared.output import is_logging
 
 _MESSAGE = "this takes a value out of the graph, which keeps the example's"
@@ -29,7 +31,7 @@ _CASTS = ("builtins.int", "builtins.float")
 def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
     """`.item()` takes a value out of the graph, so a trace keeps the example's."""
     if _takes_numbers_from_tensors(call, facts):
-        return Hit(call, _MESSAGE)
+        return Hit(call, _MESSAGE, _as_count(call, facts))
     tensor = _tensor_read(call, facts)
     if not tensor or facts.cast_of(facts.parent(call), *_CASTS):
         return None
@@ -41,7 +43,18 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
         causes = None  # FX records `item`, but these need its result.
     elif syntax.method_call(call, "item") and _only_scales(call, facts):
         causes = Cause.UNRECORDED  # Export keeps such a number symbolic.
-    return Hit(call, _MESSAGE, _kept(call, tensor, facts), causes)
+    return Hit(call, _MESSAGE, _as_count(call, facts) or _kept(call, tensor, facts), causes)
+
+
+def _as_count(call: ast.Call, facts: Facts) -> Fix | None:
+    """Where the number says how many turns a loop makes, a graph form of that loop."""
+    for end in facts.uses.ends(call, through(ast.BinOp)):
+        source = end if facts.calls(end, "builtins.range") else facts.uses.consumer(end)
+        if facts.calls(source, "builtins.range") and isinstance(
+            loop := facts.parent(source), ast.For
+        ):
+            return graph_form(loop, facts, Cause.TENSOR_TO_NUMBER, gate=IN_EXPORT)
+    return None
 
 
 def _takes_numbers_from_tensors(call: ast.Call, facts: Facts) -> bool:

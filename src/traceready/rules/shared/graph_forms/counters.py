@@ -3,11 +3,12 @@
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from traceready.analysis import liveness
 from traceready.rules import Kind, syntax
 from traceready.rules.shared.graph_forms.translation import Translator
-from traceready.rules.shared.graph_forms.writing import Lines, NoGraphForm, as_operand, helper
+from traceready.rules.shared.graph_forms.writing import Lines, NoGraphForm, helper
 
 _WHOLE = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod
 
@@ -96,23 +97,34 @@ class Counter:
 
     def _write(self, statement: ast.stmt) -> Lines | None:
         target = statement.target if isinstance(statement, ast.AugAssign) else None
+        if isinstance(statement, ast.AugAssign) and syntax.is_name(target, self.name):
+            value = ast.BinOp(statement.target, statement.op, statement.value)
+            return [f"{self.name} = {self.writer.text(value)}"]  # A tensor would change in place.
         place = target or syntax.only_target(statement)
         inner = place
         while isinstance(inner, ast.Subscript) and not self._split(inner):
             inner = inner.value
-        if not place or not inner or not (found := self._split(inner)):
+        if not place or not isinstance(inner, ast.Subscript) or not (found := self._split(inner)):
             return None
         tensor, axis, pick, index = found
         if not tensor.isidentifier():
             raise NoGraphForm
+        put = partial(helper, "_put", tensor, axis, pick)
+        rest = index[1:-1].split(", ") if index else []
+        if inner is place and rest.count("None") <= 1 and {*rest} <= {":", "...", "None"}:
+            is_kept = any(
+                isinstance(part, ast.Slice) and part.lower for part in syntax.indices(inner)
+            )
+            if is_kept == ("None" in rest):  # ONNX cannot take the general form below.
+                new = getattr(statement, "value", place)
+                if isinstance(statement, ast.AugAssign):
+                    old = ast.Name(helper("_at", tensor, axis, pick) + index)
+                    new = ast.BinOp(old, statement.op, new)
+                return [f"{tensor} = {put(self.writer.text(new), *['True'] * is_kept)}"]
         row = self.writer.name("row")
-        view = row + (index or "[...]" * (inner is place))
-        self.writer.respellings.append(lambda node: view if node is inner else None)
-        return [
-            f"{row} = {helper('_at', tensor, axis, pick)}",
-            self.writer.text(statement),
-            f"{tensor} = {helper('_put', tensor, axis, as_operand(pick), row)}",
-        ]
+        self.writer.respellings.append(lambda node: row + index if node is inner else None)
+        lines = [f"{row} = {helper('_at', tensor, axis, pick)}", self.writer.text(statement)]
+        return [*lines, f"{tensor} = {put(row)}"]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

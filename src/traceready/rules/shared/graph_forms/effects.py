@@ -56,7 +56,8 @@ class Effects:
         for node in ast.walk(self.facts.function.node):
             place = self._changed_by(node) if syntax.position(node) >= start else None
             if place and (name := self._root(place)) and not self._is_private(name):
-                if self._sharing(name.id) & results:
+                is_shallow = isinstance(node, ast.Attribute) or self._stores_on_a_module(node)
+                if results & ({name.id} if is_shallow else self._sharing(name.id)):
                     raise NoGraphForm
 
     def _stores_on_a_module(self, node: ast.AST) -> bool:
@@ -65,7 +66,7 @@ class Effects:
             owner = None if isinstance(self.facts.parent(node), ast.AugAssign) else node.value
         elif self.facts.calls(node, "builtins.setattr"):
             owner = node.args[0]
-        return owner is not None and self.facts.value(owner).kind is Kind.MODULE
+        return owner is not None and self.facts.value(owner).kind in (Kind.MODULE, Kind.UNKNOWN)
 
     def _is_unrepeatable(self, node: ast.AST) -> bool:
         """Backward runs an operator's code again, and a capture runs it whatever the test says."""

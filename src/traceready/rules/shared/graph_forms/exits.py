@@ -5,10 +5,12 @@ from contextlib import ExitStack
 
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, is_endless, jumps_out
-from traceready.rules import Kind, syntax
+from traceready.rules import NUMBERS, Kind, syntax
 from traceready.rules.shared.graph_forms.counters import Counter
 from traceready.rules.shared.graph_forms.scans import check_state, counting, turns_of
 from traceready.rules.shared.graph_forms.translation import (
+    NOT_OVER,
+    OVER,
     Block,
     Exits,
     Translator,
@@ -25,7 +27,7 @@ from traceready.rules.shared.graph_forms.writing import (
     several,
 )
 
-_YES, _NO = helper("_truth", "True"), helper("_truth", "False")
+_NUMBERS = (*NUMBERS, Kind.BOOL)
 
 
 def _state(writer: Translator, loop: ast.For | ast.While, also: frozenset[str]) -> list[str]:
@@ -59,7 +61,8 @@ def as_while_loop(
     turn, is_over = writer.name("turn"), writer.name("is_over")
     if isinstance(loop, ast.For):
         turns = turns_of(writer, loop.target, loop.iter, turn)
-        if syntax.names_in(loop.target) & liveness.reads(*returns):
+        is_moved = liveness.assigned(loop.body) & liveness.reads(loop.iter)
+        if is_moved or syntax.names_in(loop.target) & liveness.reads(*returns):
             return None
         if not turns or not (counted := counting(writer, loop, turns)):
             return None
@@ -72,21 +75,22 @@ def as_while_loop(
     with counted:
         for counter in _counters(writer, loop, state):
             counted.enter_context(counter.in_use())
-        terms = [f"~{is_over}"] * bool(endings)
+        terms = [f"({is_over} == 0)"] * bool(endings)
         if isinstance(loop, ast.For) and turns:
             terms.append(helper("_truth", f"{turn} < {turns.count}"))
         elif isinstance(loop, ast.While) and not is_endless(loop):
             terms.append(helper("_truth", writer.test(loop.test)))
         on, off = (
             [f"return {packed([*[flag] * bool(endings), *own.values(), *state])}"]
-            for flag in (_NO, _YES)
+            for flag in (NOT_OVER, OVER)
         )
         body = start + writer.inside_operator(loop.body, Exits(on, on, off, off))
     carried = [*[is_over] * bool(endings), *own, *state]
     goes_on, step = writer.name("goes_on"), writer.name("step")
-    given = [*[_NO] * bool(endings), *first, *state]
+    given = [*[NOT_OVER] * bool(endings), *first, *state]
     lines = [
         *_first_values(writer, loop, state),
+        *(turns.before if isinstance(loop, ast.For) and turns else ()),
         *definition(goes_on, carried, [f"return {' & '.join(terms)}"]),
         *definition(step, carried, body),
         f"{packed(carried)} = {helper('_while', goes_on, step, *given)}",
@@ -103,8 +107,9 @@ def _counters(writer: Translator, loop: ast.stmt, state: list[str]) -> list[Coun
     facts, found = writer.facts, []
     for name in state:
         inside = [b for b in facts.function.index.bindings[name] if syntax.contains(loop, b)]
-        kinds = {facts.bound(binding).kind for binding in inside}
-        if kinds & {Kind.INT, Kind.FLOAT, Kind.NUMBER, Kind.BOOL}:
+        values = (getattr(facts.function.statement(b), "value", None) for b in inside)
+        is_number = (v and (facts.value(v).kind in _NUMBERS or syntax.number(v)) for v in values)
+        if inside and all(is_number) and not any(facts.bound(b).is_tensor for b in inside):
             counter = Counter(writer, name)
             is_counted = all(isinstance(facts.parent(b), ast.AugAssign) for b in inside)
             if not is_counted or name in writer.live_after[loop]:
@@ -140,12 +145,12 @@ def with_jumps_in_cond(
         return _recursion(writer, loop, rest, exits)
     state, step = _state(writer, loop, frozenset()), writer.name("step")
     is_over = [writer.name("is_over")] if ast.Break in kinds else []
-    on, off = ([f"return {several([*[flag] * len(is_over), *state])}"] for flag in (_NO, _YES))
+    on, off = ([f"return {several([*[flag] * len(is_over), *state])}"] for flag in (NOT_OVER, OVER))
     body = writer.inside_operator(loop.body, Exits(on, on, off))
     given = [*state, *sorted(rebound_inputs(body) - {*state})]
     call = f"{step}({', '.join(given)})"
     if is_over:
-        skip = f"lambda {', '.join(given)}: {packed([_YES, *state])}"
+        skip = f"lambda {', '.join(given)}: {packed([OVER, *state])}"
         call = helper("_cond", *is_over, skip, step, *given)
     return [
         *_first_values(writer, loop, state),

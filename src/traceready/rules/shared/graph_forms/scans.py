@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, jumps_out
-from traceready.rules import Traced, syntax
+from traceready.rules import Facts, Traced, syntax
 from traceready.rules.shared import arithmetic
 from traceready.rules.shared.graph_forms.counters import Counter
 from traceready.rules.shared.graph_forms.translation import Block, Exits, Translator
@@ -31,13 +31,15 @@ class Turns(NamedTuple):
     start: Lines
     counters: list[str]
     follows_input: bool
+    before: Sequence[str] = ()
+    """The lines that have to run once, ahead of the loop."""
 
 
 def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) -> Turns | None:
     """For a loop over a `range` or over the rows of tensors. `turn` counts from 0."""
     facts, text = writer.facts, writer.text
     if facts.calls(source, "builtins.range") and isinstance(target, ast.Name):
-        given = [as_operand(text(one)) for one in source.args]
+        given = [_bound(writer, one) for one in source.args]
         start, stop = given[:2] if given[1:] else ("0", given[0])
         stride = syntax.number(source.args[2]) if given[2:] else 1
         if not stride or syntax.unpacks(source):
@@ -47,13 +49,15 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
         step = turn if abs(stride) == 1 else f"{turn} * {abs(stride)}"
         value = f"{start} {'+' if stride > 0 else '-'} {step}".removeprefix("0 + ")
         follows = any(
-            arithmetic.follows_size(one, facts) is Traced.INPUT or facts.value(one).contents
+            arithmetic.follows_size(one, facts) is Traced.INPUT or is_from_contents(one, facts)
             for one in source.args
         )
         return Turns(count, [f"{target.id} = {value}"], [target.id], follows)
     if inner := facts.cast_of(source, "builtins.reversed"):
         found = turns_of(writer, target, inner, turn)
-        return found and turns_of(writer, target, inner, f"({found.count} - 1 - {turn})")
+        if not found or found.before:
+            return None
+        return turns_of(writer, target, inner, f"({found.count} - 1 - {turn})")
     inner = facts.cast_of(source, "builtins.enumerate")
     if inner and isinstance(target, ast.Tuple) and isinstance(first := target.elts[0], ast.Name):
         found = turns_of(writer, target.elts[-1], inner, turn)
@@ -70,17 +74,34 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
             count = helper("_size_min", count, part.count)
         lines = [line for part in parts for line in part.start]
         counters = [name for part in parts for name in part.counters]
-        return Turns(count, lines, counters, any(part.follows_input for part in parts))
+        before = [line for part in parts for line in part.before]
+        return Turns(count, lines, counters, any(part.follows_input for part in parts), before)
     axis = "0"
     if isinstance(source, ast.Call) and (inner := syntax.method_call(source, "unbind")):
         given_axis = syntax.argument(source, 0, "dim")
         source, axis = inner, text(given_axis) if given_axis else axis
     value = facts.value(source)
-    if not value.is_tensor or value.presumed or not facts.uses.is_pure(source):
+    is_tensor = source is inner or (value.is_tensor and not value.presumed)
+    if not is_tensor:
         return None
-    rows = as_operand(text(source))
+    rows, before = as_operand(text(source)), []
+    if not facts.uses.is_pure(source):
+        before = [f"{(rows := writer.name('rows'))} = {text(source)}"]
     line = f"{text(target)} = {helper('_at', rows, axis, turn)}"
-    return Turns(f"{rows}.shape[{axis}]", [line], [], value.traced is Traced.INPUT)
+    return Turns(f"{rows}.shape[{axis}]", [line], [], value.traced is Traced.INPUT, before)
+
+
+def is_from_contents(bound: ast.expr, facts: Facts) -> bool:
+    value = facts.value(bound)
+    return value.traced is Traced.INPUT and (value.contents or value.is_tensor)
+
+
+def _bound(writer: Translator, bound: ast.expr) -> str:
+    """An argument of `range`. Export can follow `.item()`, but not `int` of a tensor."""
+    tensor = writer.facts.cast_of(bound, "builtins.int") or bound
+    if writer.facts.value(tensor).is_tensor:
+        return f"{as_operand(writer.text(tensor))}.long().item()"
+    return as_operand(writer.text(bound))
 
 
 def _minus(a: str, b: str) -> str:
@@ -91,7 +112,10 @@ def counting(writer: Translator, loop: ast.For, turns: Turns) -> ExitStack | Non
     """A context in which the loop's counters are tensors. None if their uses forbid that."""
     counters = [Counter(writer, name) for name in turns.counters]
     changed = liveness.assigned(loop.body)
-    if changed & (liveness.reads(loop.iter) | {*turns.counters}):
+    is_read_each_turn = (
+        not writer.facts.calls(loop.iter, "builtins.range") or len(loop.iter.args) > 1
+    )
+    if changed & {*turns.counters, *(liveness.reads(loop.iter) if is_read_each_turn else ())}:
         return None
     if not all(counter.can_be_a_tensor(*loop.body) for counter in counters):
         return None
@@ -143,6 +167,7 @@ def as_scan(
         raise NoGraphForm  # Some turns append nothing.
     step, columns = writer.name("step"), writer.name("columns")
     lines = [
+        *turns.before,
         *definition(step, [turn, *state], body),
         f"{packed(state)}, {columns} = {helper('_scan', step, turns.count, *state)}",
     ]
@@ -213,7 +238,7 @@ def comprehension_as_scan(writer: Translator, join: ast.AST) -> str | None:
     turns = turns_of(writer, target, source, turn)
     if not turns or not turns.follows_input or not (counted := counting(writer, loop, turns)):
         return None
-    if writer.effects.changed_in_place(loop.body):
+    if turns.before or writer.effects.changed_in_place(loop.body):
         raise NoGraphForm
     writer.translated.add(whole)
     names, values = zip(*(line.split(" = ", 1) for line in turns.start), strict=True)

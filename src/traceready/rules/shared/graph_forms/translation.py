@@ -28,6 +28,10 @@ from traceready.targets import passing
 
 Block = Sequence[ast.stmt]
 
+_FLAG = helper("_truth", "{}") + ".float()"  # torch has no gradients for a `cond` that gives bools.
+OVER, NOT_OVER = _FLAG.format(True), _FLAG.format(False)
+"""What a turn of a loop gives, to say whether it was the last."""
+
 _FOR_FX = ("_assignable", "_traced_with", "_keep")
 
 
@@ -86,7 +90,7 @@ class Translator:
         names = liveness.reads(test) - {self.facts.function.self_name}
         if syntax.is_none_test(test) or (names and names <= self.plain):
             return False
-        is_chosen = syntax.contains(getattr(self.chosen, "test", ast.Pass()), test)
+        is_chosen = test in ast.walk(getattr(self.chosen, "test", ast.Pass()))
         if is_chosen and self.facts.value(test).traced:
             return True
         return bool(self.counters & names) or tests.is_on_contents(test, self.facts)
@@ -192,6 +196,14 @@ class Translator:
         if not self.needs_cond(branch):
             arms = (self.block([*arm, *rest], exits) for arm in (branch.body, branch.orelse))
             return lines + self._plain_branch(branch.test, *arms)
+        is_last = not rest and not branch.orelse and isinstance(branch.body[0], ast.Break)
+        if (
+            is_last
+            and NOT_OVER in exits.end[0]
+            and exits.on_break == [line.replace(NOT_OVER, OVER) for line in exits.end]
+        ):
+            self.translated.add(branch)
+            return [exits.end[0].replace(NOT_OVER, _FLAG.format(self.test(branch.test)))]
         definitions, call = self._cond(branch, rest, exits)
         return [*lines, *definitions, f"return {call}"]
 

@@ -34,7 +34,8 @@ class Subgraph:
             own = [tensor.new_empty(tensor.shape) for tensor in parameters]
         outer, state = private.recorded_values(), Snapshot(_held_by(function))
         self._foreign = set(map(recording.memory.home, tensors_in([*own, *outer])))
-        self._module = private.subgraph(lambda: self._run(function, own), [*own, *outer])
+        with recording.sizes.as_in_the_example():  # torch describes the layout of each input.
+            self._module = private.subgraph(lambda: self._run(function, own), [*own, *outer])
         memos = {id(vars(one)) for one in state.objects.values() if is_a(one, torch.Tensor)}
         changes = [change for key, change in state.changed().items() if key not in memos]
         found = [recording.state.slots_in(*change) for change in changes]
@@ -69,7 +70,7 @@ class Subgraph:
 
         numbers = Numbers(recording.sizes, recorder)
         with overridden(recording, recorder=recorder, numbers=numbers, arms=[]):
-            with recorder.intercepted(handle):
+            with recorder.intercepted(handle), recording.sizes.answered_by(None):
                 self.leaves, self.structure = private.flatten(function(*own))
                 tensors = [_as_tensor(leaf) for leaf in self.leaves if _has_a_node(leaf)]
             recorder.sweep(tensors)

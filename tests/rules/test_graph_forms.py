@@ -1,0 +1,523 @@
+"""Branches and loops become operators under a capture, and eager stays as it was."""
+
+import flows
+import pytest
+import torch
+from grading import reference, verdict
+
+import traceready
+
+TRANSLATED = {
+    "elif": (
+        "cond",
+        """
+        if x.mean() > 1:
+            y = self.a(x)
+        elif x.mean() < -1 and x.std() > 0.1:
+            y = self.b(x)
+        else:
+            y = x
+        return y + 1
+        """,
+    ),
+    "an elif after a plain test": (
+        "cond",
+        """
+        if self.limit < 0:
+            x = -x
+        elif not x.max().item() > 2.5:
+            x = self.a(x)
+        return x
+        """,
+    ),
+    "a test that is legal only after another": (
+        "cond",
+        """
+        mask = x > 0 if self.limit > 0 else None
+        if mask is not None and mask.all():
+            x = self.a(x)
+        return x
+        """,
+    ),
+    "a conditional expression": (
+        "cond",
+        """
+        y = self.a(x) if x.abs().max() > 4 else self.b(x)
+        return y * 2
+        """,
+    ),
+    "a return under a plain test": (
+        "cond",
+        """
+        if self.limit > 0:
+            if x.mean() > 1:
+                return self.a(x)
+            x = x * 2
+        return self.b(x)
+        """,
+    ),
+    "arms that both go on": (
+        "cond",
+        """
+        if x.abs().mean() > 2:
+            if x.mean() > 1:
+                return x
+            x = self.a(x)
+        return self.b(x)
+        """,
+    ),
+    "changes in place": (
+        "cond",
+        """
+        y = self.a(x)
+        if x.mean() > 1:
+            y += self.b(x)
+            y[:, 0] = 0
+        return y
+        """,
+    ),
+    "a clamp for overflow": (
+        "cond",
+        """
+        x = self.a(x)
+        if x.dtype == torch.float32 and (x.abs() > 5).any():
+            bound = torch.finfo(x.dtype).max / 1e38
+            x = torch.clamp(x, min=-bound, max=bound)
+        return x
+        """,
+    ),
+    "an empty selection that returns": (
+        "cond",
+        """
+        large = x[x > 4]
+        if large.numel() == 0:
+            return x
+        return x - large.mean()
+        """,
+    ),
+    "a size with layers in the arms": (
+        "cond",
+        """
+        if x.shape[1] > 4:
+            x = self.a(x)
+        else:
+            x = torch.tanh(self.b(x))
+        return x
+        """,
+    ),
+    "continue among layers": (
+        "cond",
+        """
+        for layer in self.layers:
+            if x.abs().mean() > 2:
+                x = x / 2
+                continue
+            x = x + layer(x)
+        return x
+        """,
+    ),
+    "break among layers": (
+        "cond",
+        """
+        for layer in self.layers:
+            y = layer(x)
+            x = x / 2
+            if x.abs().mean() < 1:
+                break
+        return x + y
+        """,
+    ),
+    "return and break among layers": (
+        "cond",
+        """
+        for layer in self.layers:
+            x = x * 2
+            if x.mean() > 10:
+                return layer(x)
+            if x.mean() < -10:
+                break
+        return self.a(x)
+        """,
+    ),
+    "while": (
+        "while_loop",
+        """
+        while x.abs().max() > 1:
+            x = x / 2 + 0.1 * self.a(x).tanh()
+        return x
+        """,
+    ),
+    "while with a counter and an error": (
+        "while_loop",
+        """
+        steps, error = 0, float("inf")
+        while steps < self.limit and error > 0.1:
+            y = x / 2
+            error = (y - x).abs().max()
+            x = y
+            steps += 1
+        return x
+        """,
+    ),
+    "while True": (
+        "while_loop",
+        """
+        while True:
+            y = self.a(x)
+            x = x / 3
+            if x.abs().max() < 1:
+                break
+        return x + y
+        """,
+    ),
+    "return from a range": (
+        "cond while_loop",
+        """
+        for _ in range(self.limit):
+            x = x / 1.5
+            if x.abs().max() < 1:
+                return self.a(x)
+        return self.b(x)
+        """,
+    ),
+    "break along an axis": (
+        "while_loop",
+        """
+        total = x.new_zeros(x.shape[0], 4)
+        for t in range(x.shape[1]):
+            total = total + x[:, t]
+            if total.abs().max() > 4:
+                break
+        return total
+        """,
+    ),
+    "a cell": (
+        "scan",
+        """
+        state = (x.new_zeros(x.shape[0], 4), x.new_zeros(x.shape[0], 4))
+        rows = []
+        for t in range(x.size(1)):
+            state = self.cell(x[:, t, :], state)
+            rows.append(state[0].unsqueeze(1))
+        y = torch.cat(rows, 1)
+        return y + state[1][:, None]
+        """,
+    ),
+    "backwards, into a tensor": (
+        "scan",
+        """
+        out = torch.zeros_like(x)
+        h = torch.zeros_like(x[:, 0])
+        for t in reversed(range(x.shape[1])):
+            h = torch.tanh(self.a(h) + x[:, t])
+            out[:, t] = h
+        return out
+        """,
+    ),
+    "from the second step": (
+        "scan",
+        """
+        rows = [x[:, 0]]
+        for t in range(1, x.shape[1]):
+            rows.append(x[:, t] - self.a(x[:, t - 1]))
+        return torch.stack(rows, dim=1)
+        """,
+    ),
+    "a sum from zero": (
+        "scan",
+        """
+        total = 0
+        for t, column in enumerate(x.unbind(1)):
+            total = total + self.a(column) * (t + 1)
+        return total
+        """,
+    ),
+    "the batch": (
+        "scan",
+        """
+        rows = []
+        for sample in self.a(x):
+            rows.append((sample @ sample.T).softmax(-1) @ sample)
+        return torch.stack(rows)
+        """,
+    ),
+    "a comprehension": (
+        "scan",
+        """
+        return torch.stack([self.a(x[i]).cumsum(0) for i in range(x.shape[0])])
+        """,
+    ),
+    "the last result": (
+        "scan",
+        """
+        h = x[:, 0]
+        for t in range(x.shape[1]):
+            y = self.a(h)
+            h = y.tanh() + x[:, t : t + 1].sum(1)
+        return y
+        """,
+    ),
+    "a branch in a recurrence": (
+        "cond scan",
+        """
+        h = x[:, 0]
+        for t in range(x.shape[1]):
+            if t % 2 == 0 or h.mean() > 1:
+                h = self.a(h).tanh()
+            h = h + x[:, t]
+        return h
+        """,
+    ),
+    "two axes": (
+        "scan",
+        """
+        rows = []
+        for i in range(x.shape[0]):
+            h = x[i, 0]
+            for t in range(x.shape[1]):
+                h = self.a(h).tanh() + x[i][t]
+            rows.append(h)
+        return torch.stack(rows)
+        """,
+    ),
+    "a count from a tensor": (
+        "scan",
+        """
+        for _ in range((x > 2).sum().clamp(max=5).item()):
+            x = self.a(x)
+        return x
+        """,
+    ),
+    "an idle expert": (
+        "",
+        """
+        x = x.flatten(0, 1)
+        choice, out = x[:, :3].argmax(-1), torch.zeros_like(x)
+        for i, layer in enumerate(self.layers):
+            rows = torch.where(choice == i)[0]
+            if rows.numel() == 0:
+                continue
+            out.index_add_(0, rows, layer(x[rows]))
+        return out
+        """,
+    ),
+    "a mask with nothing in it": (
+        "",
+        """
+        out, mask = x.clone(), x[..., 0] > 4
+        if mask.any():
+            out[mask] = self.a(x[mask])
+        return out
+        """,
+    ),
+    "the experts that were hit": (
+        "",
+        """
+        x = x.flatten(0, 1)
+        mask, out = F.one_hot(x[:, :3].argmax(-1), 3).T, torch.zeros_like(x)
+        for expert in (mask.sum(-1) > 0).nonzero():
+            rows = torch.where(mask[expert].squeeze(0))[0]
+            out[rows] += self.layers[expert](x[rows])
+        return out
+        """,
+    ),
+    "numpy": (
+        "",
+        """
+        values = x.detach().cpu().numpy()
+        values = np.clip(values, -1, 1) - values.mean(axis=-1, keepdims=True)
+        return self.a(torch.from_numpy(values.astype(np.float32)))
+        """,
+    ),
+}
+REFUSED = {
+    "a list that an arm extends": """
+        rows = [x]
+        if x.mean() > 0:
+            rows.append(self.a(x))
+        return sum(rows)
+        """,
+    "a change of the argument": """
+        if x.mean() > 0:
+            x += self.a(x)
+            x = self.b(x)
+        return x
+        """,
+    "a change that another name sees": """
+        y = self.a(x)
+        first = y[:, 0]
+        if x.mean() > 0:
+            y += self.b(x)
+            x = self.b(x)
+        return first + y[:, 1] + x[:, 0]
+        """,
+    "a later change through the result": """
+        y = self.a(x)
+        if x.mean() > 0:
+            z = y
+        else:
+            z = self.b(x)
+        z += 1
+        return y + z
+        """,
+    "random numbers": """
+        if x.mean() > 0:
+            x = self.a(x) + torch.randn_like(x)
+        return x
+        """,
+    "dropout in any mode": """
+        if x.mean() > 0:
+            x = F.dropout(self.a(x), 0.5)
+        return x
+        """,
+    "a store on the module": """
+        if x.mean() > 0:
+            self.limit = 1
+            x = self.a(x)
+        return x
+        """,
+    "a variable that one arm lacks": """
+        if x.mean() > 0:
+            y = self.a(x)
+        return y
+        """,
+    "a growing prefix": """
+        rows = []
+        for t in range(x.shape[1]):
+            rows.append(x[:, : t + 1].mean(1))
+        return torch.stack(rows)
+        """,
+    "a list that is returned": """
+        rows = []
+        for t in range(x.shape[1]):
+            rows.append(x[:, t])
+        return rows
+        """,
+    "a state that starts as None": """
+        state = None
+        for t in range(x.shape[1]):
+            state = self.cell(x[:, t], state)
+        return state[0]
+        """,
+    "a counter that is returned": """
+        steps = 0
+        while x.abs().max() > 1:
+            x = x / 2
+            steps += 1
+        return x, steps
+        """,
+    "a hit expert that does more": """
+        x = x.flatten(0, 1)
+        choice, out = x[:, :3].argmax(-1), torch.zeros_like(x)
+        for e in choice.unique().tolist():
+            out = out + self.layers[e](x)
+        return out
+        """,
+    "an array that is returned": """
+        values = x.detach().numpy()
+        return torch.from_numpy(values), values
+        """,
+}
+each_case = pytest.mark.parametrize("case", TRANSLATED)
+
+
+def pair(case):
+    source = flows.source_of(TRANSLATED[case][1])
+    return flows.built(source), flows.built(flows.fixed(source))
+
+
+@each_case
+def test_fixed_code_is_the_same_in_eager_and_exports_for_every_input(case):
+    original, model = pair(case)
+    for given in flows.inputs():
+        assert torch.equal(model(*given), original(*given))
+    program = flows.exported(model)
+    assert flows.operators_in(program) == set(TRANSLATED[case][0].split())
+    flows.assert_same(program.module(), original)
+
+
+@each_case
+def test_a_prepared_model_exports_for_every_input(case):
+    original = flows.built(flows.source_of(TRANSLATED[case][1]))
+    ready = traceready.prepare(original, flows.inputs()[0], targets="export", check=())
+    assert traceready.changes(ready).dropped == []
+    program = flows.exported(ready)
+    assert flows.operators_in(program) == set(TRANSLATED[case][0].split())
+    flows.assert_same(program.module(), original)
+
+
+@each_case
+def test_a_second_fix_changes_nothing(case):
+    once = flows.fixed(flows.source_of(TRANSLATED[case][1]))
+    assert flows.fixed(once) == once
+
+
+@pytest.mark.parametrize("target", ["onnx", "compile", "script"])
+@pytest.mark.parametrize(
+    "case",
+    ["elif", "break among layers", "while True", "backwards, into a tensor", "an idle expert"],
+)
+def test_the_other_targets(case, target):
+    source = flows.source_of(TRANSLATED[case][1])
+    original = reference(lambda: flows.built(source), flows.inputs())
+    before = verdict(original, lambda: flows.built(source), target) if target == "script" else "ok"
+    assert verdict(original, lambda: flows.built(flows.fixed(source)), target) == before
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_an_operator_cannot_do_is_only_reported(case):
+    result = traceready.rewrite(flows.source_of(REFUSED[case]), targets="export", unsafe_fixes=True)
+    assert "_in_graph" not in result.code
+    assert result.remaining
+
+
+@pytest.mark.parametrize(
+    "case", ["elif", "break among layers", "a cell", "a branch in a recurrence"]
+)
+def test_a_graph_has_the_gradients_of_the_original(case):
+    original, model = pair(case)
+    graph = flows.exported(model).module()
+    for given in flows.inputs()[2:4]:
+        want = flows.gradients(original, given)
+        torch.testing.assert_close(flows.gradients(graph, given), want, rtol=1e-4, atol=1e-4)
+
+
+def test_backward_through_a_while_loop_raises():
+    graph = flows.exported(pair("while True")[1]).module()
+    with pytest.raises(RuntimeError, match="not implemented"):
+        flows.gradients(graph, flows.inputs()[2])
+
+
+def test_compile_keeps_the_plain_loop_where_gradients_are_on():
+    original, model = pair("while")
+    given = flows.inputs()[2]
+    model.forward = torch.compile(model.forward, backend="eager")
+    torch.testing.assert_close(flows.gradients(model, given), flows.gradients(original, given))
+
+
+def test_a_model_that_trains_keeps_its_plain_branch():
+    source = flows.source_of("if x.mean() > 0:\n    x = self.drop(self.a(x))\nreturn x")
+    model = flows.built(flows.fixed(source))
+    assert flows.operators_in(flows.exported(model)) == {"cond"}
+    model.drop.train()
+    with pytest.raises(Exception, match="data-dependent"):
+        flows.exported(model)
+
+
+@pytest.mark.parametrize("case", ["a cell", "from the second step", "the last result"])
+def test_a_length_of_one(case):
+    original, model = pair(case)
+    flows.assert_same(flows.exported(model).module(), original, [(torch.randn(2, 1, 4),)])
+
+
+def test_names_and_strings_of_the_copy_keep_their_meaning():
+    body = """
+        F, nn, _cond = x.shape[0], len("a\\\\n'\\""), 2
+        if x.mean() > 0:
+            x = self.a(x) * nn * _cond * len(r"\\d" + f"{nn!r:>3}") + F
+        return x
+    """
+    source = flows.source_of(body)
+    flows.assert_same(
+        flows.exported(flows.built(flows.fixed(source))).module(), flows.built(source)
+    )
