@@ -112,6 +112,20 @@ def test_an_endless_loop_and_a_huge_tensor_are_given_up():
     assert steering.other_arms(model, [Call.of(model, ARGS)], steering.Effort()) == []
 
 
+def test_a_test_that_no_value_can_turn_costs_no_search(monkeypatch):
+    model = model_with("if x.new_ones(len(x)).sum() > 99 or self.gain.item() > 9:", "    y = y + 1")
+    runs, watch = [], steering.watch
+    monkeypatch.setattr(steering, "watch", lambda *args: runs.append(1) or watch(*args))
+    steering.other_arms(model, [Call.of(model, ARGS)], steering.Effort())
+    assert len(runs) == 1
+
+
+def test_values_are_followed_through_views_and_numbers():
+    for lines in (["z[:1].copy_(x.abs().mean())"], ["z[0] = x.abs().mean().item()"]):
+        original = model_with("z = torch.zeros(2)", *lines, "y = y + 1 if 20 < z.sum() < 24 else y")
+        assert in_eager(original, model_with())["eager"].verdict == "wrong"
+
+
 def test_an_input_that_gives_nan_is_not_used():
     model = model_with("if not x.any():", "    y = y / x")
     assert [arm.test for arm in in_eager(model, model).unreached] == ["not x.any()"]

@@ -192,6 +192,14 @@ def test_onnx_computes_sizes_exactly_inside(place):
     assert_same(program(x := 11 * torch.randn(3, 9, 4)), model, x)
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_onnx_sorts_a_selection_stably(descending):
+    line = f"y = x[x > 1].floor().sort(stable=True, descending={descending})[1].float()"
+    program, _ = in_onnx(model := model_with("top", line))
+    for x in (0 * X, X, torch.randn(9, 50, 4) * 3):
+        assert_same(program(x), model, x)
+
+
 def test_a_detector_is_right_with_no_box_one_and_many():
     model = model_with(
         "top",

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import FrameType
@@ -17,6 +17,7 @@ from traceready.runtime.locations import enter, is_user_file
 from traceready.runtime.modes import EagerMode
 from traceready.runtime.private import higher_order_name
 from traceready.verification.decisions import Outline
+from traceready.verification.dependence import Dependence
 from traceready.verification.margins import Margin, Margins, plain_name
 
 MANY = 2
@@ -77,8 +78,10 @@ class Choices:
     """All that one run has read."""
 
     visits: dict[Fork, list[Choice]] = field(default_factory=dict)
+    movable: set[Fork] = field(default_factory=set)
+    """The forks that other values of the inputs could turn."""
     numbers_at: set[Location] = field(default_factory=set)
-    """The lines that took numbers out of a tensor."""
+    """The lines that took numbers out of a tensor that depends on those."""
     constants: set[int] = field(default_factory=set)
     """The whole numbers that tensors were compared with."""
     is_close: bool = False
@@ -92,10 +95,14 @@ class Reader:
     """Fills `choices` from the calls of a run."""
 
     def __init__(
-        self, choices: Choices, leash: Leash, outline: Callable[[FrameType], Outline | None]
+        self,
+        choices: Choices,
+        inputs: Iterable[torch.Tensor],
+        leash: Leash,
+        outline: Callable[[FrameType], Outline | None],
     ) -> None:
         self.choices, self._leash, self._outline = choices, leash, outline
-        self._margins = Margins()
+        self._margins, self._dependence = Margins(), Dependence(inputs)
 
     def before(self, func: Any, args: Any) -> None:
         if self.choices.reads:
@@ -106,6 +113,7 @@ class Reader:
 
     def after(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         name = plain_name(func)
+        self._dependence.follow(name, args, kwargs, result)
         if isinstance(result, torch.Tensor) and result.dtype == torch.bool:
             self._margins.follow(name, func, args, kwargs, result)
             self.choices.constants |= {one for one in args[1:2] if type(one) is int}
@@ -120,11 +128,13 @@ class Reader:
         if line in file.checks:
             return
         mask = next(_masks(name, args), None)
+        is_movable = self._dependence.holds(args if mask is None else mask)
+        self._dependence.is_everywhere |= is_movable and name in _NUMBERS and name not in _INDEXING
         if isinstance(result, bool):
             is_loop = line in file.loops or frames[0].f_code is EagerMode.while_loop.__code__
             form, count = Form.LOOP if is_loop else Form.TEST, int(result)
         elif name in _NUMBERS and mask is None:
-            self.choices.numbers_at |= {place} if place else set()
+            self.choices.numbers_at |= {place} if place and is_movable else set()
             if not isinstance(result, int) or line not in file.ranges:
                 return
             form, count = Form.RANGE, max(result, 0)
@@ -138,6 +148,7 @@ class Reader:
         margin = self._margins.of(mask)
         choice = Choice(min(count, MANY), margin is not None, self._measure(margin))
         self.choices.visits.setdefault(fork, []).append(choice)
+        self.choices.movable |= {fork} if is_movable else set()
 
     def _measure(self, margin: Margin | None) -> torch.Tensor | None:
         with swallowing("measuring how near a test came to its other outcome"):

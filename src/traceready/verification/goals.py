@@ -115,7 +115,7 @@ class Goals:
         lines = run.choices.numbers_at | {site.location for site in self._varying}
         for place, visit, _ in self._outcomes(run):
             if isinstance(place, Fork):
-                outcomes = place.form.outcomes
+                outcomes = place.form.outcomes if place in run.choices.movable else range(0)
             elif isinstance(place, Number):
                 outcomes = range(MANY + 1 if place.is_count else 2)
             else:

@@ -30,7 +30,11 @@ class Moves:
         self.generator = torch.Generator().manual_seed(seed)
         tensors = {n: t for n, t in call.tensors.items() if t.numel() and t.layout == torch.strided}
         self.masks = [name for name, tensor in tensors.items() if is_mask(tensor)]
-        self.integers = [name for name, tensor in tensors.items() if _is_integer(tensor)]
+        self.integers = [
+            n
+            for n, t in tensors.items()
+            if _is_integer(t) and (n not in self.masks or t.numel() == 1)
+        ]
         self.signals = [
             name
             for name, tensor in tensors.items()

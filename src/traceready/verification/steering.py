@@ -15,6 +15,7 @@ from torch import nn
 
 from traceready.log import swallowing
 from traceready.runtime import Call, copy_model
+from traceready.runtime.ownership import searching_once
 from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.choices import MANY, Fork, Form, Leash
 from traceready.verification.goals import Goal, Goals
@@ -36,6 +37,7 @@ class Effort(NamedTuple):
     work: int = 2**31
 
 
+@searching_once()
 def other_arms(
     model: nn.Module, known: Sequence[Call | Watched], effort: Effort, seed: int = 0
 ) -> list[ArmProbe]:

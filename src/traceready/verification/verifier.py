@@ -19,6 +19,7 @@ from traceready.runtime.backend import (
     unavailable,
 )
 from traceready.runtime.conditions import Reason, SizeCondition
+from traceready.runtime.ownership import searching_once
 from traceready.runtime.preserving import preserved
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.attributes import line_that_changes
@@ -91,6 +92,7 @@ class Verifier:
         """What each run of the models needs around it."""
         with (
             seeded(self.options.seed),
+            searching_once(),
             exact_arithmetic(),
             torch.inference_mode(False),
             preserved(self._original),  # Its copies share the globals that it names.

@@ -68,7 +68,8 @@ def watch(
     Gradients are recorded only for the inputs named in `free`.
     """
     run, earlier, results = Watched(call), sys.gettrace(), None
-    watcher, call = _Watcher(run, leash or Leash()), call.clone()
+    call = call.clone()
+    watcher = _Watcher(run, call, leash or Leash())
     run.free = {name: call.tensors[name].requires_grad_() for name in free}
     with sandbox(0), torch.set_grad_enabled(bool(free)), watcher:
         call = call.with_leaves({name: tensor.clone() for name, tensor in run.free.items()})
@@ -89,10 +90,10 @@ def watch(
 
 
 class _Watcher(EagerInBounds):
-    def __init__(self, run: Watched, leash: Leash) -> None:
+    def __init__(self, run: Watched, call: Call, leash: Leash) -> None:
         super().__init__()
         self.run, self._leash = run, leash
-        self._reader = Reader(run.choices, leash, self._outline)
+        self._reader = Reader(run.choices, call.tensors.values(), leash, self._outline)
         self._outlines: dict[str, Outline | None] = {}
         self._visits: Counter[tuple[str, int]] = Counter()
 

@@ -128,7 +128,7 @@ class Onnx(Backend):
 
 
 def _converted(exported: torch.export.ExportedProgram, keeps_checks: bool) -> Any:
-    from traceready.backends.onnx import checks
+    from traceready.backends.onnx import checks, sorting
     from traceready.backends.onnx.corrections import correct
     from traceready.backends.onnx.private import exported_in_parts
 
@@ -138,7 +138,7 @@ def _converted(exported: torch.export.ExportedProgram, keeps_checks: bool) -> An
     try:
         with sizes_kept_free(exported):
             program, finish = exported_in_parts(
-                exported, custom_translation_table=checks.TRANSLATIONS
+                exported, custom_translation_table=checks.TRANSLATIONS | sorting.TRANSLATIONS
             )
     except Exception as error:
         if len(lost) < len(places):
