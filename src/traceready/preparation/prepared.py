@@ -18,6 +18,7 @@ from traceready.preparation.report import Changes, Note
 from traceready.preparation.shadows import Origin, Shadows, origin_of, subclass
 from traceready.runtime import Location, overridden
 from traceready.runtime.backend import installed_backends
+from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file
 
 
@@ -37,6 +38,10 @@ class Adapter:
 
         `instance` is None if `forward` is read from the class.
         """
+
+    def for_dynamo(self, function: FunctionType) -> FunctionType:
+        """What Dynamo is given in place of `forward`. It traces that, and never asks `forward`."""
+        return function
 
     def rehearsal(self, model: nn.Module) -> nn.Module:
         """A copy of `model` that has this adapter for its target, and a report that nobody reads.
@@ -80,7 +85,9 @@ class Preparation:
     def subclass_of(self, parent: type) -> type:
         base, members = self.shadows.of(self.cls), dict[str, Any]()
         if isinstance(forward := inspect.getattr_static(base, "forward"), FunctionType):
-            members["forward"] = _Forward(self, forward)
+            # Dynamo compiles `__get__` too, and allows only a few graphs for one code object.
+            own = type("_Forward", (_Forward,), {"__get__": with_own_code(_Forward.__get__)})
+            members["forward"] = own(self, forward)
         for adapter in self.adapters.values():
             members |= adapter.members(base)
         return subclass((parent,), members, Origin(self.cls, self.shadows, self))
@@ -124,10 +131,13 @@ class _Forward:
 
     def __init__(self, preparation: Preparation, function: FunctionType) -> None:
         self.preparation, self.function = preparation, function
+        self.traced = function
+        for adapter in preparation.adapters.values():
+            self.traced = adapter.for_dynamo(self.traced)
 
     def __get__(self, instance: nn.Module | None, owner: type | None = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # It traces this method, and cannot bind one.
-            return self.function if instance is None else functools.partial(self.function, instance)
+            return self.function if instance is None else functools.partial(self.traced, instance)
         for adapter in self.preparation.adapters.values():
             if (stand_in := adapter.forward(self.function, instance)) is not None:
                 return stand_in if instance is None else MethodType(stand_in, instance)

@@ -6,8 +6,9 @@ import random
 import re
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 import numpy
 import torch
@@ -59,16 +60,20 @@ def sandbox(seed: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def overridden(target: object, **attributes: object) -> Iterator[None]:
+def overridden(target: object, **attributes: object) -> AbstractContextManager[None]:
     """Set attributes of one instance or module, or items of a dict, for a while."""
-    state = target if isinstance(target, dict) else vars(target)
-    before = {name: state[name] for name in attributes if name in state}
-    state.update(attributes)
+    return items_overridden(target if isinstance(target, dict) else vars(target), attributes)
+
+
+@contextmanager
+def items_overridden(state: dict[Any, Any], items: Mapping[Any, Any]) -> Iterator[None]:
+    """Set items of a dict for a while."""
+    before = {name: state[name] for name in items if name in state}
+    state.update(items)
     try:
         yield
     finally:
-        for name in attributes:
+        for name in items:
             state.pop(name, None)
         state.update(before)
 

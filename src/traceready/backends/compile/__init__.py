@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from traceready.backends.compile import private
+from traceready.backends.compile.adapter import CompileAdapter
 from traceready.runtime import Backend, Call, Captured, Dims, copy_model
 from traceready.runtime.backend import FrozenValues
 from traceready.runtime.call import Axis, Resize
@@ -22,6 +23,7 @@ _STEPS = (1, 2, 4, 8, 16, 32)
 class Compile(Backend):
     entry_point = "compile"
     program_type = private.COMPILED_MODULE
+    adapter = CompileAdapter
     is_movable = is_portable = is_quick = False
     most_shapes = 4
 

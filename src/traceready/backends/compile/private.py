@@ -1,22 +1,22 @@
 """The private parts of Dynamo that the compile backend uses."""
 
-import itertools
 import linecache
 import re
 import weakref
-from collections.abc import Iterator
-from types import FunctionType
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from traceready.runtime import Call, Location
+from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file, summarise
+from traceready.runtime.sandbox import items_overridden
 
 COMPILED_MODULE = "torch._dynamo.eval_frame:OptimizedModule"
 
-_NUMBERS = itertools.count()
 _PLACE = re.compile(r"# (?P<path>[^#\n]+):(?P<line>\d+) in \S+")
 
 
@@ -43,20 +43,46 @@ def graph_limit() -> int:
     return int(torch._dynamo.config.recompile_limit)
 
 
+def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
+    """Have Dynamo call a function when it meets the call, and leave that out of the graph."""
+    vars(function)["_dynamo_marked_constant"] = True  # The public decorator imports all of Dynamo.
+    return function
+
+
+class Compilation:
+    """The one frame that Dynamo is compiling."""
+
+    def __init__(self) -> None:
+        translator: Any = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+        self._output = translator.output
+        self.env, self.fakes = self._output.shape_env, self._output.fake_mode
+        self.is_whole = bool(translator.one_graph)
+        """Whether a graph break is an error."""
+
+    def while_tracing(self, context: AbstractContextManager[Any]) -> None:
+        """Enter a context, which ends before the graph goes to the backend."""
+        context.__enter__()
+        self._output.add_cleanup_hook(lambda: context.__exit__(None, None, None))
+
+
+def script_type_tests_traced() -> AbstractContextManager[None]:
+    """Have Dynamo trace `torch.jit.isinstance`, which is plain Python in a file that it skips."""
+    names = ["_isinstance", "container_checker", "check_args_exist", "check_empty_containers"]
+    functions = [torch.jit.isinstance, *(getattr(torch._jit_internal, name) for name in names)]
+    rules = dict.fromkeys(functions, torch._dynamo.variables.UserFunctionVariable)
+    return items_overridden(torch._dynamo.trace_rules.get_torch_obj_rule_map(), rules)
+
+
 def _call(model: nn.Module, /, *args: Any, **kwargs: Any) -> tuple[bool, Any]:
     return torch.compiler.is_compiling(), model(*args, **kwargs)
 
 
 class Runner:
-    """Runs a compiled module from an empty cache, and leaves the caches of the user's code alone.
-
-    Dynamo keeps graphs with the code object that it entered by, and the sizes that it has seen with
-    that code's name. So each runner enters by a code object and a name of its own.
-    """
+    """Runs a compiled module from an empty cache, and leaves those of the user's code alone."""
 
     def __init__(self, program: Any) -> None:
-        self._code = _call.__code__.replace(co_name=f"call_{next(_NUMBERS)}")
-        self._function = compiled_like(program, FunctionType(self._code, dict(globals())))
+        entry = with_own_code(_call)
+        self._code, self._function = entry.__code__, compiled_like(program, entry)
         self._has_compiled = False
         self._model = original_of(program)
         weakref.finalize(self, torch._C._dynamo.eval_frame.reset_code, self._code)

@@ -85,11 +85,11 @@ def is_from_shapes(formula: Any) -> bool:
     return all(map(is_from_shapes, formula.args))
 
 
-def declared_limits(env: Any) -> Iterator[Any]:
-    """The ranges of the sizes as tests, without export's assumption that each is at least 2."""
+def declared_limits(env: Any, least: int) -> Iterator[Any]:
+    """The ranges of the sizes as tests. A lower bound below `least` is left out."""
     for symbol, allowed in env.var_to_range.items():
         if is_from_shapes(symbol):
-            if allowed.lower.is_Integer and allowed.lower > 2:
+            if allowed.lower.is_Integer and allowed.lower >= least:
                 yield symbol >= allowed.lower
             if allowed.upper.is_Integer:
                 yield symbol <= allowed.upper
@@ -117,6 +117,15 @@ def forget_formulas(env: Any) -> None:
         env._replacements_version_counter += 1
 
 
+def is_size_oblivious() -> bool:
+    """Whether torch has been told to take no shortcut for a size of 0 or 1, and to guard none."""
+    return bool(getattr(_config, "backed_size_oblivious", False))
+
+
+def not_size_oblivious() -> Any:
+    return _config.patch(backed_size_oblivious=False)  # type: ignore[attr-defined]
+
+
 @contextmanager
 def formulas_respelled(env: Any, respell: Callable[[Any], Any]) -> Iterator[None]:
     """Have symbolic numbers use `respell(formula)`. torch's own solver does not see that."""
@@ -126,7 +135,7 @@ def formulas_respelled(env: Any, respell: Callable[[Any], Any]) -> Iterator[None
         formula = replace(formula)
         return respell(formula) if sys._getframe(1).f_code is reader else formula
 
-    with overridden(env, replace=replaced), _config.patch(backed_size_oblivious=False):  # type: ignore[attr-defined]
+    with overridden(env, replace=replaced):
         forget_formulas(env)
         try:
             yield

@@ -1,4 +1,4 @@
-"""The symbolic sizes of one export: what is known of them, and who answers questions on them."""
+"""The symbolic sizes of one trace: what is known of them, and who answers questions on them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +27,9 @@ _KEPT = "traceready_facts"
 class Sizes:
     """While `in_use`, formulas keep their normal form, and what can be proved needs no guard."""
 
+    least_limit = 3
+    """The least lower bound of a range that holds. Export assumes one of 2, and never checks it."""
+
     def __init__(self, env: Any, fakes: Any) -> None:
         self.env, self.fakes = env, fakes
         self.on_guard: Callable[[], None] = lambda: None
@@ -38,12 +41,15 @@ class Sizes:
     @property
     def known(self) -> Knowledge:
         """The guards so far, the declared ranges, and what operators enforce by themselves."""
-        if self._count != (count := len(self.env.guards) + len(self._enforced)):
+        if self._count != (count := self._count_of_facts()):
             guards = (guard.expr for guard in self.env.guards)
-            facts = (*guards, *private.declared_limits(self.env), *self._enforced)
+            facts = (*guards, *private.declared_limits(self.env, self.least_limit), *self._enforced)
             self._known, self._count = Knowledge(filter(is_from_shapes, facts)), count
             private.forget_formulas(self.env)
         return self._known
+
+    def _count_of_facts(self) -> int:
+        return len(self.env.guards) + len(self._enforced)
 
     def is_sure(self, test: Any) -> bool:
         """Whether a truth value is true at every size."""
@@ -56,6 +62,12 @@ class Sizes:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        with private.not_size_oblivious(), self.installed():
+            yield
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """The part of `in_use` that changes nothing outside this trace's record of sizes."""
         with (
             private.formulas_respelled(self.env, self._respelled),
             private.questions_answered(self.env, self._value),
