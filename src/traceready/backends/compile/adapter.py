@@ -33,5 +33,10 @@ def _begin(minds_sizes: bool) -> None:
         return
     compilation = private.Compilation()
     compilation.while_tracing(private.script_type_tests_traced())
+    if compilation.is_whole:  # Otherwise a graph break runs such a layer, at full speed.
+        from traceready.backends.compile.recurrent import STAND_INS  # It registers operators.
+
+        compilation.while_tracing(private.recurrent_layers_allowed())
+        compilation.while_tracing(compilation.calls_replaced(STAND_INS))
     if minds_sizes:
         reason_about_sizes(compilation.env, compilation.fakes)

@@ -3,14 +3,14 @@
 import linecache
 import re
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from traceready.runtime import Call, Location
+from traceready.runtime import Call, Location, overridden
 from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file, summarise
 from traceready.runtime.sandbox import items_overridden
@@ -63,6 +63,34 @@ class Compilation:
         """Enter a context, which ends before the graph goes to the backend."""
         context.__enter__()
         self._output.add_cleanup_hook(lambda: context.__exit__(None, None, None))
+
+    def calls_replaced(self, stand_ins: Mapping[Any, Any]) -> AbstractContextManager[None]:
+        """Have the graph call other functions in place of some of torch's."""
+        create, by_id = self._output.create_proxy, {id(k): v for k, v in stand_ins.items()}
+
+        def created(kind: str, target: Any, *args: Any, **kwargs: Any) -> Any:
+            return create(kind, by_id.get(id(target), target), *args, **kwargs)
+
+        return overridden(self._output, create_proxy=created)
+
+
+def recurrent_layers_allowed() -> Any:
+    return torch._dynamo.config.patch(allow_rnn=True)
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return torch._subclasses.fake_tensor.is_fake(tensor)
+
+
+@contextmanager
+def autograd_resumed() -> Iterator[None]:
+    """Inside a custom operator, where `enable_grad` alone has no effect."""
+    keys, excluded = torch._C.DispatchKey, torch._C._dispatch_tls_local_exclude_set()
+    for name in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
+        excluded = excluded.remove(getattr(keys, name))
+    included = torch._C._dispatch_tls_local_include_set()
+    with torch._C._ForceDispatchKeyGuard(included, excluded), torch.enable_grad():
+        yield
 
 
 def script_type_tests_traced() -> AbstractContextManager[None]:

@@ -128,7 +128,7 @@ class Onnx(Backend):
 
 
 def _converted(exported: torch.export.ExportedProgram, keeps_checks: bool) -> Any:
-    from traceready.backends.onnx import checks, sorting
+    from traceready.backends.onnx import checks, recurrent, sorting
     from traceready.backends.onnx.corrections import correct
     from traceready.backends.onnx.private import exported_in_parts
 
@@ -137,9 +137,8 @@ def _converted(exported: torch.export.ExportedProgram, keeps_checks: bool) -> An
     lost = list(checks.thread_checks(exported)) if keeps_checks else places
     try:
         with sizes_kept_free(exported):
-            program, finish = exported_in_parts(
-                exported, custom_translation_table=checks.TRANSLATIONS | sorting.TRANSLATIONS
-            )
+            table = checks.TRANSLATIONS | recurrent.TRANSLATIONS | sorting.TRANSLATIONS
+            program, finish = exported_in_parts(exported, custom_translation_table=table)
     except Exception as error:
         if len(lost) < len(places):
             raise _FailedWithChecks from error

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from traceready.analysis.vocabulary import words
 from traceready.backends.export.private import tracing_of
-from traceready.backends.export.symbolic import private
+from traceready.backends.export.symbolic import private, recurrent
 from traceready.backends.export.symbolic.memory import depends_on_layout
 from traceready.backends.export.symbolic.operators import Operators, symbolic_in
 from traceready.backends.export.symbolic.private import is_from_shapes
@@ -43,7 +43,8 @@ class _Lowering(TorchFunctionMode):
             with self.sizes.answered_by(None):
                 return run()
         lengths = self.operators.lengths_of((args, kwargs))
-        result, questions = self.operators.asking(run, lengths)
+        with recurrent.kept_whole(func, args):
+            result, questions = self.operators.asking(run, lengths)
         name = operator_name(func).removesuffix("_")
         if not (func.is_view or torch.Tag.pointwise in func.tags or name in _ONE_FORMULA):
             for question in self.operators.unsettled(

@@ -223,6 +223,10 @@ def shapes_by(fakes: Any, functions: dict[Any, Callable[..., Any]]) -> Iterator[
         yield
 
 
+def below_autograd() -> Any:
+    return torch._C._AutoDispatchBelowAutograd()
+
+
 def uncached(fakes: Any) -> Any:
     """A cached result would hide the questions that its operator has asked."""
     return overridden(fakes, cache_enabled=False)

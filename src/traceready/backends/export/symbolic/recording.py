@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from traceready.backends.export.private import ASSERT_SIZES
-from traceready.backends.export.symbolic import private, substitutes
+from traceready.backends.export.symbolic import private, recurrent, substitutes
 from traceready.backends.export.symbolic.arms import (
     Arm,
     Refused,
@@ -62,6 +62,7 @@ class Recording(TorchFunctionMode):
     @contextmanager
     def in_use(self) -> Iterator[None]:
         guards_watched = overridden(self.sizes, on_guard=self.spoil_arms)
+        recurrent.keep_lengths_free(self.sizes.fakes)
         views = views_kept_general(self.sizes)
         with self, self.recorder.intercepted(self.handle), guards_watched, views:
             yield
@@ -187,4 +188,6 @@ class Recording(TorchFunctionMode):
         if op is aten.contiguous.default:
             with self.sizes.as_in_the_example():
                 args = self.recorder.twin_of(args[0]), *args[1:]
-        return self.operators.run(partial(self.recorder.record, op, args, kwargs), op, args, kwargs)
+        record = partial(self.recorder.record, op, args, kwargs)
+        with recurrent.kept_whole(op, args):
+            return self.operators.run(record, op, args, kwargs)
