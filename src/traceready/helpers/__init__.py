@@ -11,7 +11,7 @@ SHARED_MODULE = "_capture_helpers"
 
 _TEXTS = [
     re.sub(r"  # (type|noqa): .*", "", Path(__file__).with_name(name).read_text("utf-8"))
-    for name in ("functions.py", "operators.py")
+    for name in ("functions.py", "operators.py", "sequences.py")
 ]
 
 TEXT = "\n\n".join(_TEXTS)

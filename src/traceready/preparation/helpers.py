@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from traceready.helpers import GRAPH_FORMS, HELPERS, functions, helper_name, operators
+from traceready.helpers import GRAPH_FORMS, HELPERS, functions, helper_name, operators, sequences
 from traceready.runtime.private import is_fx_wrapped
 
 _FORCED: ContextVar[bool | None] = ContextVar("graph_forms", default=None)
@@ -71,7 +71,9 @@ def _steerable(gate: Callable[[Any], bool]) -> Callable[..., bool]:
 @functools.cache
 def helper(name: str) -> Callable[..., Any]:
     """The helper of this name, which may carry the number that a file gave it."""
-    function: Callable[..., Any] = (vars(functions) | vars(operators))[helper_name(name)]
+    function: Callable[..., Any] = (vars(functions) | vars(operators) | vars(sequences))[
+        helper_name(name)
+    ]
     if function.__name__ in GRAPH_FORMS:
         return _steerable(function)
     return leaf(function) if is_fx_wrapped(vars(functions), function.__name__) else function
