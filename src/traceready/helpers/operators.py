@@ -198,6 +198,8 @@ def _batched_nms(
         first = torch.zeros_like(idxs, dtype=torch.long)
         (marks,) = _while(lambda marks: (marks == 0).sum() > 0, step, first)
     kept: torch.Tensor = (marks == 2).nonzero()[:, 0]
+    if torch.onnx.is_in_onnx_export():  # Its sort is stable, but refuses to be asked for that.
+        return kept[scores[kept].sort(descending=True)[1]]
     return kept[scores[kept].sort(descending=True, stable=True)[1]]
 
 

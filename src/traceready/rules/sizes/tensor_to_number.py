@@ -2,7 +2,6 @@ import ast
 
 from traceready.analysis.uses import through
 from traceready.editing.edits import Code, Fix, Replace, fix
-from traceready.helpers import IN_EXPORT
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.graph_forms import graph_form
 from traceready.rules.shared.output import is_logging
@@ -53,7 +52,7 @@ def _as_count(call: ast.Call, facts: Facts) -> Fix | None:
         if facts.calls(source, "builtins.range") and isinstance(
             loop := facts.parent(source), ast.For
         ):
-            return graph_form(loop, facts, Cause.TENSOR_TO_NUMBER, gate=IN_EXPORT)
+            return graph_form(loop, facts, Cause.TENSOR_TO_NUMBER)
     return None
 
 

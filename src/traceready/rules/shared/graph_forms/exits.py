@@ -7,7 +7,12 @@ from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, is_endless, jumps_out
 from traceready.rules import NUMBERS, Kind, syntax
 from traceready.rules.shared.graph_forms.counters import Counter
-from traceready.rules.shared.graph_forms.scans import check_state, counting, turns_of
+from traceready.rules.shared.graph_forms.scans import (
+    check_state,
+    counting,
+    has_count_from_contents,
+    turns_of,
+)
 from traceready.rules.shared.graph_forms.translation import (
     NOT_OVER,
     OVER,
@@ -52,7 +57,8 @@ def as_while_loop(
 ) -> Lines | None:
     """For a `while` on contents, and for a `break` on contents in a `while` or over a `range`."""
     decided = [j for j in writer.jumps_from_cond(*loop.body) if not isinstance(j, ast.Continue)]
-    if not decided and not (isinstance(loop, ast.While) and writer.is_open(loop.test)):
+    is_open = isinstance(loop, ast.While) and writer.is_open(loop.test)
+    if not decided and not is_open and not has_count_from_contents(loop, writer.facts):
         return None
     endings = [jump for jump in jumps_out(*loop.body) if not isinstance(jump, ast.Continue)]
     returns = [jump for jump in endings if isinstance(jump, ast.Return)]
@@ -61,25 +67,25 @@ def as_while_loop(
     turn, is_over = writer.name("turn"), writer.name("is_over")
     if isinstance(loop, ast.For):
         turns = turns_of(writer, loop.target, loop.iter, turn)
-        is_moved = liveness.assigned(loop.body) & liveness.reads(loop.iter)
-        if is_moved or syntax.names_in(loop.target) & liveness.reads(*returns):
+        if syntax.names_in(loop.target) & liveness.reads(*returns):
             return None
         if not turns or not (counted := counting(writer, loop, turns)):
             return None
         state = _state(writer, loop, liveness.reads(*returns))
         own, first, start = {turn: f"{turn} + 1"}, ["0"], turns.start
+        count = writer.name("count")
+        before, terms = [*turns.before, f"{count} = {turns.count}"], [f"{turn} < {count}"]
     else:
         state, counted = _state(writer, loop, liveness.reads(*returns)), ExitStack()
-        own, first, start = {}, [], []
+        own, first, start, before, terms = {}, [], [], [], []
     check_state(writer, loop, state)
     with counted:
         for counter in _counters(writer, loop, state):
             counted.enter_context(counter.in_use())
-        terms = [f"({is_over} == 0)"] * bool(endings)
-        if isinstance(loop, ast.For) and turns:
-            terms.append(helper("_truth", f"{turn} < {turns.count}"))
-        elif isinstance(loop, ast.While) and not is_endless(loop):
-            terms.append(helper("_truth", writer.test(loop.test)))
+        if isinstance(loop, ast.While) and not is_endless(loop):
+            terms.append(writer.test(loop.test))
+        terms += [f"{is_over} == 0"] * bool(endings)
+        test = " & ".join(helper("_truth", term) for term in terms) if terms[1:] else terms[0]
         on, off = (
             [f"return {packed([*[flag] * bool(endings), *own.values(), *state])}"]
             for flag in (NOT_OVER, OVER)
@@ -90,8 +96,8 @@ def as_while_loop(
     given = [*[NOT_OVER] * bool(endings), *first, *state]
     lines = [
         *_first_values(writer, loop, state),
-        *(turns.before if isinstance(loop, ast.For) and turns else ()),
-        *definition(goes_on, carried, [f"return {' & '.join(terms)}"]),
+        *before,
+        *definition(goes_on, carried, [f"return {test}"]),
         *definition(step, carried, body),
         f"{packed(carried)} = {helper('_while', goes_on, step, *given)}",
     ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, jumps_out
 from traceready.rules import Facts, Traced, syntax
-from traceready.rules.shared import arithmetic
+from traceready.rules.shared import arithmetic, conditions
 from traceready.rules.shared.graph_forms.counters import Counter
 from traceready.rules.shared.graph_forms.translation import Block, Exits, Translator
 from traceready.rules.shared.graph_forms.writing import (
@@ -48,10 +48,7 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
         count = span if abs(stride) == 1 else f"({span} + {abs(stride) - 1}) // {abs(stride)}"
         step = turn if abs(stride) == 1 else f"{turn} * {abs(stride)}"
         value = f"{start} {'+' if stride > 0 else '-'} {step}".removeprefix("0 + ")
-        follows = any(
-            arithmetic.follows_size(one, facts) is Traced.INPUT or is_from_contents(one, facts)
-            for one in source.args
-        )
+        follows = any(arithmetic.follows_size(one, facts) is Traced.INPUT for one in source.args)
         return Turns(count, [f"{target.id} = {value}"], [target.id], follows)
     if inner := facts.cast_of(source, "builtins.reversed"):
         found = turns_of(writer, target, inner, turn)
@@ -82,7 +79,9 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
         source, axis = inner, text(given_axis) if given_axis else axis
     value = facts.value(source)
     is_tensor = source is inner or (value.is_tensor and not value.presumed)
-    if not is_tensor:
+    if not is_tensor or conditions.is_selection(
+        facts.definitions.assigned(source) or source, facts
+    ):
         return None
     rows, before = as_operand(text(source)), []
     if not facts.uses.is_pure(source):
@@ -91,16 +90,18 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
     return Turns(f"{rows}.shape[{axis}]", [line], [], value.traced is Traced.INPUT, before)
 
 
-def is_from_contents(bound: ast.expr, facts: Facts) -> bool:
-    value = facts.value(bound)
-    return value.traced is Traced.INPUT and (value.contents or value.is_tensor)
+def has_count_from_contents(loop: ast.For | ast.While, facts: Facts) -> bool:
+    source = getattr(loop, "iter", None)
+    values = map(facts.value, source.args if facts.calls(source, "builtins.range") else ())
+    return any(v.traced is Traced.INPUT and (v.contents or v.is_tensor) for v in values)
 
 
 def _bound(writer: Translator, bound: ast.expr) -> str:
-    """An argument of `range`. Export can follow `.item()`, but not `int` of a tensor."""
-    tensor = writer.facts.cast_of(bound, "builtins.int") or bound
-    if writer.facts.value(tensor).is_tensor:
-        return f"{as_operand(writer.text(tensor))}.long().item()"
+    """An argument of `range`, which stays a tensor if it comes from one."""
+    inner = writer.facts.cast_of(bound, "builtins.int") or bound
+    tensor = syntax.method_call(inner, "item") or inner
+    if tensor is not inner or writer.facts.value(tensor).is_tensor:
+        return f"{as_operand(writer.text(tensor))}.long().reshape(())"
     return as_operand(writer.text(bound))
 
 
@@ -137,7 +138,7 @@ def check_state(writer: Translator, loop: ast.stmt, state: Sequence[str]) -> Non
 def as_scan(
     writer: Translator, loop: ast.For | ast.While, rest: Block, exits: Exits
 ) -> Lines | None:
-    if not isinstance(loop, ast.For) or loop.orelse:
+    if not isinstance(loop, ast.For) or loop.orelse or has_count_from_contents(loop, writer.facts):
         return None
     if not all(isinstance(jump, ast.Continue) for jump in jumps_out(*loop.body)):
         return None
