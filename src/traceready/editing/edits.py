@@ -5,8 +5,8 @@ Each method that `dataclass` writes delays the start of `check`, so they get onl
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from traceready.analysis import syntax
 from traceready.causes import Cause
@@ -146,6 +146,10 @@ class Fix:
     """The causes that it removes, if not all. It helps only the targets that mind one of them."""
     copies: bool = False
     """Whether it copies code. Then it waits for the other fixes of its function."""
+    targets: Collection[str] | None = None
+    """The targets that run the new code, if not all do."""
+    otherwise: "Fix | None" = None
+    """The fix to offer where this one helps none of the chosen targets."""
 
     @property
     def calls_a_helper(self) -> bool:
@@ -172,6 +176,14 @@ def fix(
 ) -> Fix:
     """A fix, which is safe unless it is `assuming` something."""
     return Fix(edits, assuming, claims, cures)
+
+
+def first_helpful(*fixes: Fix | None) -> Fix | None:
+    """Of these, the first that helps a chosen target."""
+    found = None
+    for one in filter(None, reversed(fixes)):
+        found = replace(one, otherwise=found)
+    return found
 
 
 def call_of(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from traceready.analysis import syntax
 from traceready.analysis.facts import Analysis, Facts
 from traceready.analysis.scopes import Function
-from traceready.causes import NO_CAUSE
+from traceready.causes import NO_CAUSE, Cause
 from traceready.editing.edits import Fix, Insert
 from traceready.engine.proposals import Proposal, weighed
 from traceready.engine.selection import Selection
@@ -114,9 +114,12 @@ class Checker:
             return
         line, column = syntax.position(node)
         end_line, end_column = syntax.end_position(node)
-        helped = minding(hit.fix.cures or causes, chosen) if hit.fix else ()
-        helps = (helped or not causes) and rule.name not in self._without_fixes
-        change = _with_borrowers(hit.fix, facts) if hit.fix and helps else None
+        offered = hit.fix
+        while offered and causes and not _helped_by(offered, causes, chosen):
+            offered = offered.otherwise
+        helped = _helped_by(offered, causes, chosen) if offered else ()
+        is_offered = offered and rule.name not in self._without_fixes
+        change = _with_borrowers(offered, facts) if offered and is_offered else None
         assumption = change and change.assumption
         finding = Finding(
             self.label,
@@ -133,6 +136,11 @@ class Checker:
             remedy=None if change else rule.remedy,
         )
         yield Proposal(finding, facts.function, change, causes, helped, _block(node, facts))
+
+
+def _helped_by(change: Fix, causes: Cause, chosen: list[str]) -> tuple[str, ...]:
+    reached = (name for name in chosen if change.targets is None or name in change.targets)
+    return minding(change.cures or causes, reached)
 
 
 def _block(node: ast.AST, facts: Facts) -> range:

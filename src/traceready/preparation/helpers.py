@@ -13,7 +13,7 @@ import torch
 from torch import fx, nn
 
 from traceready.helpers import GRAPH_FORMS, HELPERS, functions, helper_name, operators, sequences
-from traceready.runtime.private import is_fx_wrapped
+from traceready.runtime.private import compiles_one_graph, is_fx_wrapped
 
 _FORCED: ContextVar[bool | None] = ContextVar("graph_forms", default=None)
 
@@ -59,7 +59,9 @@ def graph_forms(are_taken: bool) -> Iterator[None]:
 def _steerable(gate: Callable[[Any], bool]) -> Callable[..., bool]:
     @functools.wraps(gate)
     def wrapper(module: Any = None) -> bool:
-        if torch.compiler.is_dynamo_compiling() or (forced := _FORCED.get()) is None:
+        if torch.compiler.is_dynamo_compiling():  # Dynamo cannot break the graph in an operator.
+            return compiles_one_graph() and gate(module)
+        if (forced := _FORCED.get()) is None:
             return gate(module)
         parts = module.modules() if isinstance(module, nn.Module) else ()
         return forced and not any(part.training for part in parts)

@@ -191,3 +191,13 @@ def python_source(expression: Any) -> str:
     from torch.utils._sympy.printers import PythonPrinter
 
     return str(PythonPrinter().doprint(expression))
+
+
+def compiles_one_graph() -> bool:
+    """While Dynamo traces, whether a graph break is an error. Dynamo runs this itself."""
+    translator: Any = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+    return bool(translator.one_graph)
+
+
+# As `assume_constant_result` does, which would import all of Dynamo now.
+vars(compiles_one_graph)["_dynamo_marked_constant"] = True

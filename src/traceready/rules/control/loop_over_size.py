@@ -1,6 +1,6 @@
 import ast
 
-from traceready.editing.edits import Code, Decorate, Fix, fix
+from traceready.editing.edits import Code, Decorate, Fix, first_helpful, fix
 from traceready.helpers import IN_EXPORT
 from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared import arithmetic
@@ -18,7 +18,9 @@ def loop_over_size(loop: ast.For | ast.ListComp | ast.GeneratorExp, facts: Facts
     if not traced:
         return None
     message = "a graph makes as many steps as the example needed"
-    change = _as_one_step(facts) or graph_form(loop, facts, Cause.SIZE_LOOP, gate=IN_EXPORT)
+    change = first_helpful(
+        graph_form(loop, facts, Cause.SIZE_LOOP, gate=IN_EXPORT), _as_one_step(facts)
+    )
     return Hit(source, message, change, arithmetic.causes(traced))
 
 

@@ -45,7 +45,11 @@ def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | 
         causes &= Cause.PROXY | Cause.UNRECORDED
     elif conditions.counts_a_selection(test, facts):
         causes |= Cause.TENSOR_BRANCH
-        change = without_shortcut(branch, facts) or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+        change = (
+            change
+            or without_shortcut(branch, facts)
+            or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+        )
     elif isinstance(branch, ast.If) and traced is Traced.INPUT and not change:
         change = built_afresh(branch, facts)
         if not change and has_layers_for_any_size(branch, facts):

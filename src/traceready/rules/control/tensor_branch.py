@@ -1,7 +1,7 @@
 import ast
 
 from traceready.analysis import vocabulary
-from traceready.editing.edits import Code, Fix, Hole, Replace, chain, fix
+from traceready.editing.edits import Code, Fix, Hole, Replace, chain, first_helpful, fix
 from traceready.rules import Cause, Facts, Hit, rule, syntax
 from traceready.rules.shared import conditions
 from traceready.rules.shared.branches import usual_outcome
@@ -30,11 +30,10 @@ def tensor_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit |
     if conditions.is_gated(branch.test):
         causes = Cause.PROXY | Cause.UNRECORDED
     else:
-        change = (
-            without_shortcut(branch, facts)
-            or (None if isinstance(branch, ast.While) else _selected(branch, facts))
-            or graph_form(branch, facts, Cause.TENSOR_BRANCH)
-            or storing_form(branch, facts)
+        selected = None if isinstance(branch, ast.While) else _selected(branch, facts)
+        operator = selected or graph_form(branch, facts, Cause.TENSOR_BRANCH)
+        change = first_helpful(
+            without_shortcut(branch, facts), operator or storing_form(branch, facts)
         )
     return Hit(branch.test, "a graph keeps only the arm that the example took", change, causes)
 

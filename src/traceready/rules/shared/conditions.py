@@ -74,9 +74,9 @@ def counts_a_selection(test: ast.expr, facts: Facts) -> bool:
     for size in (part for part in ast.walk(test) if is_size(part, facts)):
         names = (part for part in ast.walk(facts.expanded(size)) if isinstance(part, ast.Name))
         if any(
-            map(
-                lambda part: is_selection(part, facts),
-                syntax.walk(size, *(source for name in names for source in sources(name, facts))),
+            is_selection(part, facts)
+            for part in syntax.walk(
+                size, *(source for name in names for source in sources(name, facts))
             )
         ):
             return True

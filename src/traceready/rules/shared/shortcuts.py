@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness
-from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.editing.edits import Code, Fix, Replace
 from traceready.helpers import IN_GRAPH
 from traceready.rules import Cause, Facts, syntax
 from traceready.rules.shared import conditions
@@ -42,7 +42,7 @@ def without_shortcut(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Fi
     gate = Code("_in_graph(module)", module=facts.function.self_name or "None")
     template = "not gate and test" if is_empty else "gate or test"
     edit = Replace(branch.test, Code(template, gate=gate, test=branch.test))
-    return fix(edit, assuming=TAKES_NO_ROWS, cures=Cause.TENSOR_BRANCH)
+    return Fix([edit], TAKES_NO_ROWS, cures=Cause.TENSOR_BRANCH, targets=passing(IN_GRAPH))
 
 
 def emptiness(test: ast.expr, facts: Facts) -> tuple[ast.expr, bool] | None:
@@ -64,14 +64,18 @@ def emptiness(test: ast.expr, facts: Facts) -> tuple[ast.expr, bool] | None:
             return tensor, False
         case ast.Call(ast.Attribute(mask, "any" | "sum" as name), [], []):
             is_mask = isinstance(facts.expanded(mask), ast.Compare)
-            return (mask, False) if is_mask or name == "any" and _is_index(mask, facts) else None
-    if mask := facts.cast_of(test, "torch.any"):
-        return (mask, False) if isinstance(facts.expanded(mask), ast.Compare) else None
+            return (
+                (mask, False)
+                if is_mask or (name == "any" and _holds_no_indices(mask, facts))
+                else None
+            )
+    if tested := facts.cast_of(test, "torch.any"):
+        return (tested, False) if isinstance(facts.expanded(tested), ast.Compare) else None
     counted = facts.cast_of(test, "builtins.len")
     return (counted, False) if counted else None
 
 
-def _is_index(mask: ast.expr, facts: Facts) -> bool:
+def _holds_no_indices(mask: ast.expr, facts: Facts) -> bool:
     """`any` of indices would be false for a selection of row 0, so this has to be a mask."""
     sources = conditions.sources(mask, facts) if isinstance(mask, ast.Name) else [mask]
     return not any(conditions.is_selection(part, facts) for part in syntax.walk(*sources))

@@ -11,6 +11,7 @@ from traceready.rules.shared.graph_forms.translation import Translator
 from traceready.rules.shared.graph_forms.writing import Lines, helper, respelled
 
 _IS_A_PREFIX = "a table that is built for a length holds the first rows of any longer one"
+_NOTHING: tuple[str, ast.expr] = "", ast.Constant(None)
 
 
 class _Filling(NamedTuple):
@@ -107,7 +108,7 @@ def _only_counts_rows(length: ast.expr, filling: _Filling) -> bool:
     lengths = lengths if filling.given else {ast.unparse(length)}
     counts = 0
     for step in filling.steps:
-        name, value = _store(step, filling.facts) or ("", step)
+        name, value = _store(step, filling.facts) or _NOTHING
         if ast.unparse(value) in lengths:
             lengths.add(f"{filling.facts.function.self_name}{name}" if name[0] == "." else name)
             continue
@@ -144,7 +145,7 @@ def _as_variables(
         return names.get(f".{own(node)}" if own(node) else getattr(node, "id", ""))
 
     for step in filling.steps:
-        name, value = _store(step, filling.facts) or ("", step)
+        name, value = _store(step, filling.facts) or _NOTHING
         text = respelled(value, respell)
         is_kept = not is_method and name in liveness.assigned([step])
         names[name] = name if is_kept else writer.name(name.lstrip("._") or "table")

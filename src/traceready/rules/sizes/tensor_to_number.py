@@ -1,7 +1,7 @@
 import ast
 
 from traceready.analysis.uses import through
-from traceready.editing.edits import Code, Fix, Replace, fix
+from traceready.editing.edits import Code, Fix, Replace, first_helpful, fix
 from traceready.rules import NUMBERS, Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.graph_forms import graph_form
 from traceready.rules.shared.output import is_logging
@@ -42,7 +42,9 @@ def tensor_to_number(call: ast.Call, facts: Facts) -> Hit | None:
         causes = None  # FX records `item`, but these need its result.
     elif syntax.method_call(call, "item") and _only_scales(call, facts):
         causes = Cause.UNRECORDED  # Export keeps such a number symbolic.
-    return Hit(call, _MESSAGE, _as_count(call, facts) or _kept(call, tensor, facts), causes)
+    return Hit(
+        call, _MESSAGE, first_helpful(_as_count(call, facts), _kept(call, tensor, facts)), causes
+    )
 
 
 def _as_count(call: ast.Call, facts: Facts) -> Fix | None:

@@ -92,8 +92,8 @@ class State:
 
     def store(self, result: Any, memory: Memory) -> None:
         """Copy into each buffer what the run has put in its place."""
-        new = {slot: slot.table.get(slot.name) for slot in self._buffers}
-        new = {slot: value for slot, value in new.items() if value is not self._buffers[slot]}
+        now: dict[Slot, Any] = {slot: slot.table.get(slot.name) for slot in self._buffers}
+        new = {slot: value for slot, value in now.items() if value is not self._buffers[slot]}
         in_use = set(map(memory.home, tensors_in(result)))
         copies = {
             slot: value.clone()

@@ -36,7 +36,7 @@ class Counter:
             parent = self.facts.parent(parent)
         if isinstance(parent, ast.Subscript):
             holder = self.facts.value(parent.value)
-            is_tensor = holder.is_tensor or holder.kind is Kind.UNKNOWN and not holder.element
+            is_tensor = holder.is_tensor or (holder.kind is Kind.UNKNOWN and not holder.element)
             return is_tensor and self._pick(use) is not None
         is_update = isinstance(parent, ast.AugAssign) and self._is_int(parent.value)
         return is_update or isinstance(parent, ast.Compare)

@@ -74,7 +74,7 @@ def as_while_loop(
         state = _state(writer, loop, liveness.reads(*returns))
         own, first, start = {turn: f"{turn} + 1"}, ["0"], turns.start
         count = writer.name("count")
-        before, terms = [*turns.before, f"{count} = {turns.count}"], [f"{turn} < {count}"]
+        before, terms = [*turns.before, f"{count} = {turns.total}"], [f"{turn} < {count}"]
     else:
         state, counted = _state(writer, loop, liveness.reads(*returns)), ExitStack()
         own, first, start, before, terms = {}, [], [], [], []

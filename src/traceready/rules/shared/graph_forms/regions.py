@@ -29,7 +29,10 @@ _STAY_IN_PLACE = (
     *(ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr, ast.Global, ast.Nonlocal, ast.Delete),
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Match, ast.AsyncFor, ast.AsyncWith),
 )
-PURE_LAYERS = "what this block calls changes no state, and draws no random numbers in eval mode"
+PURE_LAYERS = (
+    "in eval mode, what this block calls changes no state, draws no random numbers "
+    "and has no graph break"
+)
 
 
 def graph_form(
@@ -60,7 +63,8 @@ def graph_form(
     except NoGraphForm:
         return None
     claims = [f"{facts.function.key}: graph form", _name(facts)]
-    return Fix(edits, assuming, claims, cures, copies=True) if node in writer.translated else None
+    change = Fix(edits, assuming, claims, cures, copies=True, targets=passing(gate))
+    return change if node in writer.translated else None
 
 
 def storing_form(branch: ast.AST, facts: Facts) -> Fix | None:

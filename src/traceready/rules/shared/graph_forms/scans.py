@@ -27,7 +27,7 @@ _JOINS = {"torch.stack": "_stacked", "torch.cat": "_joined", "torch.concat": "_j
 class Turns(NamedTuple):
     """How many turns a loop makes, and the lines that give its targets their values in one."""
 
-    count: str
+    total: str
     start: Lines
     counters: list[str]
     follows_input: bool
@@ -47,14 +47,14 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
         span = _minus(stop, start) if stride > 0 else _minus(start, stop)
         count = span if abs(stride) == 1 else f"({span} + {abs(stride) - 1}) // {abs(stride)}"
         step = turn if abs(stride) == 1 else f"{turn} * {abs(stride)}"
-        value = f"{start} {'+' if stride > 0 else '-'} {step}".removeprefix("0 + ")
+        place = f"{start} {'+' if stride > 0 else '-'} {step}".removeprefix("0 + ")
         follows = any(arithmetic.follows_size(one, facts) is Traced.INPUT for one in source.args)
-        return Turns(count, [f"{target.id} = {value}"], [target.id], follows)
+        return Turns(count, [f"{target.id} = {place}"], [target.id], follows)
     if inner := facts.cast_of(source, "builtins.reversed"):
         found = turns_of(writer, target, inner, turn)
         if not found or found.before:
             return None
-        return turns_of(writer, target, inner, f"({found.count} - 1 - {turn})")
+        return turns_of(writer, target, inner, f"({found.total} - 1 - {turn})")
     inner = facts.cast_of(source, "builtins.enumerate")
     if inner and isinstance(target, ast.Tuple) and isinstance(first := target.elts[0], ast.Name):
         found = turns_of(writer, target.elts[-1], inner, turn)
@@ -66,9 +66,9 @@ def turns_of(writer: Translator, target: ast.expr, source: ast.expr, turn: str) 
         parts = [one for pair in pairs if (one := turns_of(writer, *pair, turn))]
         if not len(parts) == len(target.elts) == len(source.args) or source.keywords:
             return None
-        count = parts[0].count
+        count = parts[0].total
         for part in parts[1:]:
-            count = helper("_size_min", count, part.count)
+            count = helper("_size_min", count, part.total)
         lines = [line for part in parts for line in part.start]
         counters = [name for part in parts for name in part.counters]
         before = [line for part in parts for line in part.before]
@@ -170,7 +170,7 @@ def as_scan(
     lines = [
         *turns.before,
         *definition(step, [turn, *state], body),
-        f"{packed(state)}, {columns} = {helper('_scan', step, turns.count, *state)}",
+        f"{packed(state)}, {columns} = {helper('_scan', step, turns.total, *state)}",
     ]
     for at, name in enumerate(appends.values()):
         lines.append(f"{name} = {helper('_extended', name, f'{columns}[{at}]')}")
@@ -247,5 +247,5 @@ def comprehension_as_scan(writer: Translator, join: ast.AST) -> str | None:
         raise NoGraphForm
     with counted:
         row = f"(lambda {', '.join(names)}: {writer.text(item)})({', '.join(values)})"
-    scan = helper("_scan", f"lambda {turn}: ((), [{row}])", turns.count)
+    scan = helper("_scan", f"lambda {turn}: ((), [{row}])", turns.total)
     return _joined(writer, join, f"{scan}[1][0]")

@@ -61,7 +61,7 @@ class Translator:
         self.counters: set[str] = set()
         """The variables that may be numbers in eager and tensors inside an operator."""
         self.plain: set[str] = set()
-        """The variables that come from a tensor in eager, and are plain numbers in the graph form."""
+        """The variables that hold a tensor in eager, and a plain number in the graph form."""
         self.translated: set[ast.AST] = set()
         self._names = set(syntax.names_in(facts.function.node))
 
@@ -222,7 +222,9 @@ class Translator:
         self.effects.check_results(branch)
         self.translated.add(branch)
         names = self.name("then"), self.name("otherwise")
-        arms = [[*arm, *rest * (not _always_jumps(arm))] for arm in (branch.body, branch.orelse)]  # type: ignore[operator]
+        arms = [
+            arm if _always_jumps(arm) else [*arm, *rest] for arm in (branch.body, branch.orelse)
+        ]
         bodies = [self.inside_operator(arm, exits) for arm in arms]
         given = sorted({name for body in bodies for name in rebound_inputs(body)})
         lines = [*definition(names[0], given, bodies[0]), *definition(names[1], given, bodies[1])]

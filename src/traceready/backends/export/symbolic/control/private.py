@@ -32,5 +32,5 @@ def recorded_values() -> list[Any]:
 def subgraph(run: Callable[[], Any], inputs: Sequence[Any]) -> fx.GraphModule:
     """What `run` computes. It reads the `inputs` themselves, and each becomes a placeholder."""
     with unrecorded():  # The outer tracer would see what torch does to finish the graph.
-        graph: fx.GraphModule = reenter_make_fx(lambda *_: run())(*inputs)  # type: ignore[no-untyped-call]
+        graph: fx.GraphModule = reenter_make_fx(lambda *_: run())(*inputs)
     return graph

@@ -52,7 +52,8 @@ class Subgraph:
             if torch.is_tensor(constant := getattr(self._module, node.target, None)):
                 self._outer[node] = constant
         held = (at for at, leaf in enumerate(self.leaves) if _has_a_node(leaf))
-        self.outputs: dict[int, Any] = dict(zip(held, graph.output_node().args[0], strict=True))
+        results: Any = graph.output_node().args[0]
+        self.outputs: dict[int, Any] = dict(zip(held, results, strict=True))
         """For each leaf that is a tensor or a number, the node that gives it as a tensor."""
         self._result: Any = tuple(self.outputs.values())
 
