@@ -8,7 +8,7 @@ import random
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ def copied(arguments: Arguments) -> Arguments:
 def _tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value.clone()]
+    value = vars(value) if is_dataclass(value) and not isinstance(value, dict) else value
     parts = value.values() if isinstance(value, dict) else value
     nested = isinstance(value, dict | list | tuple)
     return [tensor for part in parts for tensor in _tensors(part)] if nested else []

@@ -54,6 +54,19 @@ def onnx(model: Any, inputs: list[Any]) -> Graph:
     return run
 
 
+def compiled(model: Any, inputs: list[Any]) -> Graph:
+    """Each input may need a graph, so all are run here, where the time is taken."""
+    graph: Graph = torch.compile(model, fullgraph=True, backend="eager")
+    with torch.no_grad():
+        for arguments in inputs:
+            graph(*copied(arguments))
+    return graph
+
+
+def prepare_compiled(model: Any, inputs: list[Any]) -> Graph:
+    return compiled(traceready.prepare(model, copied(inputs[0])), inputs)
+
+
 def transformers_exporter(model: Any, inputs: list[Any]) -> Graph:
     """`transformers.exporters`, with the same dynamic axes."""
     from transformers.exporters.exporter_dynamo import DynamoConfig, DynamoExporter
@@ -83,7 +96,10 @@ def transformers_exporter(model: Any, inputs: list[Any]) -> Graph:
     return lambda *arguments: module(**named(*arguments))[0 if is_text else slice(None)]
 
 
-ROUTES = {one.__name__: one for one in (stock, transformers_exporter, prepare, capture, onnx)}
+ROUTES = {
+    one.__name__: one
+    for one in (stock, transformers_exporter, prepare, capture, onnx, compiled, prepare_compiled)
+}
 
 
 def measure(name: str, route: str, seconds: int, sender: Any) -> None:
