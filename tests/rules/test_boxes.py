@@ -26,6 +26,7 @@ def candidates(count, above=None):
     """Rows of a box, a score and a class, of which `above` have a score over a half."""
     generator = torch.Generator().manual_seed(count)
     corners, sides = (torch.rand(count, 2, generator=generator) * n for n in (40, 20))
+    sides[::7] *= -1
     scores = torch.randperm(count, generator=generator) / (2 * count + 1)
     scores[:above] += 0.501
     classes = torch.randint(3, (count, 1), generator=generator)

@@ -170,7 +170,8 @@ def _numpy() -> Any:
 
 def _nms(boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float) -> torch.Tensor:
     """torchvision's `nms`. A graph of that needs two boxes to survive, so two empty ones join."""
-    more_boxes = torch.cat([boxes, boxes.new_zeros(2, 4)]).detach()
+    has_area = (boxes[:, 2:] > boxes[:, :2]).all(1, keepdim=True)  # ONNX would swap corners.
+    more_boxes = torch.cat([torch.where(has_area, boxes, 0), boxes.new_zeros(2, 4)]).detach()
     more_scores = torch.cat([scores, scores.new_full((2,), torch.finfo(scores.dtype).min)]).detach()
     kept: torch.Tensor = torch.ops.torchvision.nms(more_boxes, more_scores, iou_threshold)
     return kept[kept < boxes.shape[0]]

@@ -193,11 +193,14 @@ def python_source(expression: Any) -> str:
     return str(PythonPrinter().doprint(expression))
 
 
+def run_while_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have Dynamo call a function when it meets the call, and keep only the result."""
+    vars(function)["_dynamo_marked_constant"] = True  # The public decorator imports all of Dynamo.
+    return function
+
+
+@run_while_tracing
 def compiles_one_graph() -> bool:
-    """While Dynamo traces, whether a graph break is an error. Dynamo runs this itself."""
+    """While Dynamo traces, whether a graph break is an error."""
     translator: Any = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
     return bool(translator.one_graph)
-
-
-# As `assume_constant_result` does, which would import all of Dynamo now.
-vars(compiles_one_graph)["_dynamo_marked_constant"] = True

@@ -185,7 +185,7 @@ def _decisions(node: ast.expr, value: Callable[..., Any]) -> Iterator[Decision]:
             given = [owner, *given] if torch.is_tensor(owner) else given
             tensor, size, *dim = *given, *(value(keyword.value) for keyword in node.keywords)
             yield from _count(tensor.shape[dim[0] if dim else 0], size)
-        else:
+        elif given:  # Not `x.max()`.
             items = given if len(given) > 1 else given[0]
             for other in items[1:] if isinstance(items, tuple | list) else ():
                 yield from _comparisons(ast.Lt(), items[0], other)

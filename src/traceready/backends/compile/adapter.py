@@ -10,6 +10,7 @@ from traceready.backends.compile.sizes import reason_about_sizes
 from traceready.engine import rules_named
 from traceready.preparation import Adapter
 from traceready.runtime.functions import with_own_code
+from traceready.runtime.private import compiles_one_graph, run_while_tracing
 
 
 class CompileAdapter(Adapter):
@@ -27,13 +28,13 @@ class CompileAdapter(Adapter):
         return with_own_code(forward)
 
 
-@private.run_while_tracing
+@run_while_tracing
 def _begin(minds_sizes: bool) -> None:
     if torch.compiler.is_exporting():  # Strict export has neither the guards nor the recompiles.
         return
     compilation = private.Compilation()
     compilation.while_tracing(private.script_type_tests_traced())
-    if compilation.is_whole:  # Otherwise a graph break runs such a layer, at full speed.
+    if compiles_one_graph():  # Otherwise a graph break runs such a layer, at full speed.
         from traceready.backends.compile.recurrent import STAND_INS  # It registers operators.
 
         compilation.while_tracing(private.recurrent_layers_allowed())

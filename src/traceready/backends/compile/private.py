@@ -3,7 +3,7 @@
 import linecache
 import re
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -43,12 +43,6 @@ def graph_limit() -> int:
     return int(torch._dynamo.config.recompile_limit)
 
 
-def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
-    """Have Dynamo call a function when it meets the call, and leave that out of the graph."""
-    vars(function)["_dynamo_marked_constant"] = True  # The public decorator imports all of Dynamo.
-    return function
-
-
 class Compilation:
     """The one frame that Dynamo is compiling."""
 
@@ -56,8 +50,6 @@ class Compilation:
         translator: Any = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
         self._output = translator.output
         self.env, self.fakes = self._output.shape_env, self._output.fake_mode
-        self.is_whole = bool(translator.one_graph)
-        """Whether a graph break is an error."""
 
     def while_tracing(self, context: AbstractContextManager[Any]) -> None:
         """Enter a context, which ends before the graph goes to the backend."""

@@ -8,7 +8,7 @@ _OPERATOR = "torch.ops.torchvision.nms"
 
 
 @rule(
-    Cause.FEW_BOXES,
+    Cause.FEW_BOXES | Cause.PROXY,
     names={"nms", "batched_nms"},
     remedy="add two empty boxes before the call, and drop them from its result",
 )
@@ -30,4 +30,4 @@ def box_suppression(call: ast.Call, facts: Facts) -> Hit | None:
         general=general,
     )
     assumption = "the boxes are not quantised, and boxes of equal score may come in any order"
-    return Hit(call, message, fix(Replace(call, new), assuming=assumption))
+    return Hit(call, message, fix(Replace(call, new), assuming=assumption, cures=Cause.FEW_BOXES))

@@ -6,7 +6,11 @@ from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 _WHOLE = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod
 
 
-@rule(Cause.SIZE_SPECIALISED, names={"div", "floor_divide"}, remedy="divide sizes with `//`")
+@rule(
+    Cause.SIZE_SPECIALISED | Cause.SIZE_AS_CONSTANT | Cause.UNSCRIPTABLE,
+    names={"div", "floor_divide"},
+    remedy="divide sizes with `//`",
+)
 def size_through_tensor(call: ast.Call, facts: Facts) -> Hit | None:
     """`torch.div` of sizes gives a tensor, and export forgets what that says about a shape."""
     rounding = syntax.string(syntax.keyword(call, "rounding_mode"))
