@@ -51,6 +51,7 @@ class Cause(Flag):
     NEW_PARAMETER = auto()  # nn.Linear(4, 4)(x)
 
     NAMED_GPU = auto()  # x.cuda()
+    MODULE_CAST = auto()  # self.router.to(torch.float32)
     STAYS_ON_CPU = auto()  # x + torch.ones(3)
     COPIED_DEVICE = auto()  # torch.ones(3, device=x.device)
 

@@ -153,3 +153,18 @@ def test_compile_may_still_break_the_graph_in_an_arm():
     source = flows.source_of(BRANCH.format("    x = outside(x)\n"))
     model = flows.built(source + "\n\n@torch.compiler.disable\ndef outside(x):\n    return -x\n")
     flows.assert_same(torch.compile(prepared(model), backend="eager"), model)
+
+
+@pytest.mark.parametrize("cast", ["to(x.device)", "to(dtype=x.dtype)", "float()"])
+def test_a_cast_of_a_layer_that_changes_nothing(cast):
+    model = flows.built(flows.source_of(f"return self.a.{cast}(x)"))
+    flows.assert_same(flows.exported(prepared(model)).module(), model)
+
+
+def test_a_cast_that_changes_a_layer_is_never_left_out():
+    source = flows.source_of("return self.a.to(torch.float64).weight * x.sum()")
+    model = flows.built(flows.fixed(source))
+    with pytest.raises(RuntimeError, match="swap"):
+        flows.exported(model)
+    flows.assert_same(model, flows.built(source))
+    flows.assert_same(flows.exported(model).module(), flows.built(source))

@@ -126,7 +126,8 @@ def method_result(name: str, call: ast.Call, owner: Value, given: list[Value]) -
     if owner.kind in (Kind.NUMPY, Kind.NUMPY_INT):
         return values.derived(Kind.NUMPY, owner) if name not in ("item", "tolist") else UNKNOWN
     if owner.kind is Kind.MODULE:
-        return owner if name in ("to", "cuda", "cpu", "eval", "train") else values.unknown(*given)
+        is_itself = name in vocabulary.MODULE_CASTS or name in ("eval", "train")
+        return owner if is_itself else values.unknown(*given)
     if name == "size":
         shape = Value(Kind.SHAPE, owner.traced)
         return shape.item() if given else shape

@@ -273,10 +273,13 @@ class Variables(ABC):
 
     def _attribute(self, cls: Class, name: str) -> Value:
         owners = dict.fromkeys([*self.classes.ancestry(cls), *self.classes.subclasses_in_file(cls)])
-        values = []
+        values, casts = [], []
         for owner in owners:
             for store in self.classes.own_stores(owner).get(name, ()):
-                values.append(self._held(store.node, store.value, store.function))
+                cast = store.value and syntax.method_call(store.value, *vocabulary.MODULE_CASTS)
+                is_cast = cast and store.function.own_attribute(cast) == name
+                held = self._held(store.node, store.value, store.function)
+                (casts if is_cast else values).append(held)
             if (variable := owner.variables.get(name)) and variable.value:
                 values.append(self.value(variable.value, owner.module.top))
         for scope in cls.module.scopes_with(name, after=".", unless="self.") if values else ():
@@ -284,6 +287,7 @@ class Variables(ABC):
                 is_own = isinstance(scope, Function) and scope.own_attribute(node)
                 if node.attr == name and isinstance(node.ctx, ast.Store) and not is_own:
                     values.append(self.stored(node, scope))
+        values += [] if join(values).kind is Kind.MODULE else casts  # A module casts in place.
         value = join(values)
         if not values and name in ("weight", "bias") and self.classes.is_module(cls):
             value = Value(Kind.TENSOR, Traced.FX, optional=name == "bias")

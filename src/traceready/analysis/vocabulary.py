@@ -84,6 +84,7 @@ NOT_TENSORS = words(
 PREDICATES = words("is_tensor is_floating_point is_complex is_contiguous equal allclose")
 
 CONTAINERS = words("Sequential ModuleList ModuleDict ParameterList ParameterDict")
+MODULE_CASTS = words("to cuda cpu float double half bfloat16")
 TUPLE_LAYERS = words(
     "LSTM GRU RNN LSTMCell MultiheadAttention Identity Sequential Module DataParallel"
 )

@@ -210,3 +210,16 @@ def _span(start: Any, length: int, size: int) -> slice:
     torch._check(start >= 0)
     torch._check(start + length <= size)
     return slice(start, start + length)
+
+
+def _cast(module: Any, *args: Any, **kwargs: Any) -> Any:
+    """`module.to(...)`, which export cannot do. It skips one that changes nothing."""
+    if _in_export():
+        parsed: Any = torch._C._nn._parse_to(*args, **kwargs)
+        device, dtype, _, layout = parsed
+        tensors = [*module.parameters(), *module.buffers()]
+        dtypes = {one.dtype for one in tensors if one.is_floating_point() or one.is_complex()}
+        is_there = all(device in (None, t.device, torch.device(t.device.type)) for t in tensors)
+        if is_there and layout is None and (dtype is None or dtypes <= {dtype}):
+            return module
+    return module.to(*args, **kwargs)
