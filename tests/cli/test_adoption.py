@@ -13,7 +13,7 @@ class Net(nn.Module):
     def forward(self, x):
         rows = len(x)  # Rows.
         while x.sum() > 0:
-            x = x - 1
+            x = x - torch.rand_like(x)
         return x.reshape(rows, -1)
 """
 BASELINE = "--baseline", "known.json"
@@ -60,7 +60,7 @@ def test_fix_only_says_nothing_of_what_is_left(work):
         lambda code: code.replace("    ", "\t").replace("\n", "\r\n"),
         lambda code: code.replace("Rows.", "The batch."),
         lambda code: code.replace("len(x)", "len(\n            x,  # All.\n        )"),
-        lambda code: code.replace("x - 1", "x - 2"),
+        lambda code: code.replace("x = x - ", "x = x + "),
         lambda code: code.replace("Net", "Other").replace("rows", "é"),
     ],
     ids=["moved", "indented", "comment", "wrapped", "body", "renamed"],

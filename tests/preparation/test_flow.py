@@ -168,3 +168,20 @@ def test_a_cast_that_changes_a_layer_is_never_left_out():
         flows.exported(model)
     flows.assert_same(model, flows.built(source))
     flows.assert_same(flows.exported(model).module(), flows.built(source))
+
+
+@pytest.mark.parametrize(
+    ("test", "made", "result"),
+    [
+        ("n > self.kept.shape[0]", "torch.arange(n).float().cos()", "self.kept[x.argmax(-1) + 2]"),
+        ("n > self.kept.shape[0]", "torch.linspace(0, 1, n)", "x + self.kept[:n, None]"),
+        ("self.kept.shape != x.shape", "torch.tanh(x)", "x + self.kept"),
+        ("self.kept.dim() == 1", "self.a(x[:1, :1])", "x + self.kept"),
+    ],
+)
+def test_what_is_more_than_a_cache_stays_for_eager(test, made, result):
+    body = ["n = x.shape[1]", f"if {test}:", f"    self.kept = {made}", f"return {result}"]
+    layers = ["self.a = nn.Linear(4, 4)", "self.register_buffer('kept', torch.arange(8.0).cos())"]
+    made, body = ("\n".join(" " * 8 + line for line in lines) for lines in (layers, body))
+    source = IN_A_PART.format(made=made, body=body)
+    flows.assert_same(flows.built(flows.fixed(source)), flows.built(source), lengths(3, 3, 12, 1))

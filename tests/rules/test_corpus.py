@@ -45,8 +45,6 @@ FAULTS = {
 }
 """For each case, a rule that must report it and a piece of the line that it must point to."""
 
-UNREPAIRED = {("loop_over_time", "export"): "static"}
-
 
 each_case = pytest.mark.parametrize("path", sorted(CASES.glob("*.py")), ids=lambda path: path.stem)
 
@@ -68,5 +66,4 @@ def test_a_case_is_repaired(path):
     reseed()
     original = reference(before.build, before.inputs())
     for target in ("eager", *QUICK_TARGETS):
-        expected = UNREPAIRED.get((path.stem, target), "ok")
-        assert verdict(original, after.build, target) == expected, target
+        assert verdict(original, after.build, target) == "ok", target

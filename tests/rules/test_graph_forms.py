@@ -280,6 +280,35 @@ TRANSLATED = {
         return torch.stack(rows)
         """,
     ),
+    "a row that is changed in place": (
+        "scan",
+        """
+        y = torch.zeros_like(x)
+        for i in range(x.shape[0]):
+            y[i].copy_(self.a(x[i]))
+        return y
+        """,
+    ),
+    "tuples that are collected": (
+        "scan",
+        """
+        state, states = (x[:, 0], x[:, 0]), []
+        for t in range(x.shape[1]):
+            state = self.cell(x[:, t], state)
+            states.append(state)
+            last = self.cell(x[:, t])
+        return states[-1][0] + last[1]
+        """,
+    ),
+    "integers that no double holds": (
+        "scan",
+        """
+        code = torch.zeros(x.shape[0], dtype=torch.long)
+        for t in range(x.shape[1]):
+            code = code * -1000003 + (x[:, t, 0] > 0) + 5
+        return code % 7
+        """,
+    ),
     "a count from a tensor": (
         "while_loop",
         """
@@ -413,6 +442,66 @@ REFUSED = {
             out = out + self.layers[e](x)
         return out
         """,
+    "a row that a layer changes": """
+        y, h = self.a(x), x[:, 0]
+        for t in range(x.shape[1]):
+            h = h + self.rectify(y[:, t])
+        return h + y.sum(1)
+        """,
+    "a change of what dropout has passed on": """
+        h = self.a(x)
+        y = self.drop(h)
+        if x.mean() > 0:
+            y += self.b(y)
+            y = y * 2
+        return y + h
+        """,
+    "a later change by a layer": """
+        h = self.a(x)
+        if x.mean() > 0:
+            y = self.b(h)
+        else:
+            y = h
+        return self.rectify(y) + h
+        """,
+    "a change that a dict sees": """
+        h = torch.zeros_like(x[:, 0])
+        kept = {"h": h}
+        for t in range(x.shape[1]):
+            h += x[:, t]
+        return kept["h"]
+        """,
+    "a change through the view that a function gave": """
+        out = torch.zeros_like(x)
+        heads = self.heads(out)
+        for t in range(x.shape[1]):
+            heads[:, t] = x[:, t].view(-1, 2, 2)
+        return out
+        """,
+    "a selection from each sample": """
+        rows = []
+        for i in range(x.shape[0]):
+            rows.append(x[i][x[i, :, 0] > 0])
+        return torch.cat(rows)
+        """,
+    "a state that grows": """
+        while x.abs().mean() > 1:
+            x = torch.cat([x, x[:, :1] * 0], 1)
+        return x
+        """,
+    "a count in an arm": """
+        n = 0
+        for layer in self.layers:
+            if x.mean() > 0:
+                x = layer(x)
+                n += 1
+        return x / (n + 1)
+        """,
+    "an arm that returns None": """
+        if x.mean() > 0:
+            return None
+        return self.a(x)
+        """,
     "an array that is returned": """
         values = x.detach().numpy()
         return torch.from_numpy(values), values
@@ -507,11 +596,18 @@ def test_a_model_that_trains_keeps_its_plain_branch():
         flows.exported(model)
 
 
-@pytest.mark.parametrize("case", ["a cell", "from the second step", "the last result"])
+@pytest.mark.parametrize("case", ["a cell", "the last result"])
 def test_a_length_of_one(case):
     original = pair(case)[0]
     ready = traceready.prepare(original, flows.inputs()[0], targets="export", check=())
     flows.assert_same(flows.exported(ready).module(), original, [(torch.randn(2, 1, 4),)])
+
+
+def test_a_graph_raises_where_a_loop_would_read_past_the_end_in_its_first_turn():
+    original = pair("from the second step")[0]
+    ready = traceready.prepare(original, flows.inputs()[0], targets="export", check=())
+    with pytest.raises(RuntimeError, match="bounds"):
+        flows.exported(ready).module()(torch.randn(2, 1, 4))
 
 
 def test_names_and_strings_of_the_copy_keep_their_meaning():
@@ -525,3 +621,52 @@ def test_names_and_strings_of_the_copy_keep_their_meaning():
     flows.assert_same(
         flows.exported(flows.built(flows.fixed(source))).module(), flows.built(source)
     )
+
+
+UNROLLED = {
+    "a first number that the later dtype lacks": """
+        before, rows = -1, []
+        for t in range(x.shape[1]):
+            now = x[:, t, 0] > 0
+            rows.append(now != before)
+            before = now
+        return torch.stack(rows, 1)
+        """,
+    "a state that broadcasts": """
+        h = torch.zeros(1, 4)
+        for t in range(x.shape[1]):
+            h = torch.tanh(self.a(h) + x[:, t])
+        return h
+        """,
+    "no turn in the example": """
+        rows = [x[:, 0]]
+        for t in range(5, x.shape[1]):
+            rows.append(x[:, t] - x[:, t - 5])
+        return torch.stack(rows, 1)
+        """,
+}
+
+
+@pytest.mark.parametrize("case", UNROLLED)
+def test_a_loop_that_scan_cannot_take_is_unrolled_behind_a_guard(case):
+    source = flows.source_of(UNROLLED[case])
+    graph = flows.exported(flows.built(flows.fixed(source))).module()
+    flows.assert_same(graph, flows.built(source), [(torch.randn(3, 5, 4),)])
+    with pytest.raises(AssertionError, match="Guard failed"):
+        graph(torch.randn(2, 7, 4))
+
+
+def test_rows_of_several_lengths_are_never_stacked():
+    body = """
+        keep, rows = x[..., 0] > -9, []
+        for i in range(x.shape[0]):
+            rows.append(x[i][keep[i]] * 2)
+        return torch.cat(rows)
+    """
+    original = flows.built(flows.source_of(body))
+    model = flows.built(flows.fixed(flows.source_of(body)))
+    with pytest.raises(TypeError, match="size may differ"):
+        flows.exported(model)
+    ready = traceready.prepare(original, flows.inputs()[0], targets="export", check=())
+    for graph in flows.exported(ready), torch.export.export(model, flows.inputs()[0]):
+        flows.assert_same(graph.module(), original, [(flows.inputs()[0][0] * 20,)])

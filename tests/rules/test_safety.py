@@ -63,7 +63,7 @@ EXAMPLES = [
     ("slice-assignment", "safe", "", "y = self.fc(x)\ny[:, 0] += 1\nreturn y"),
     ("slice-assignment", "safe", "", "y = self.fc(x)\ny[y < 0] = 0\nreturn y"),
     ("layer-in-forward", None, "", "return nn.LayerNorm(4)(x)"),
-    ("tensor-branch", None, "", "return x.log() if x.min() > 0 else x"),
+    ("tensor-branch", "unsafe", "", "return x.log() if x.min() > 0 else x"),
 ]
 
 

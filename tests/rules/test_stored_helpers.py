@@ -8,7 +8,7 @@ import torch
 from grading import load, reference, verdict
 
 from traceready import rewrite
-from traceready.helpers import HELPERS, functions, is_helper
+from traceready.helpers import HELPERS, functions, is_helper, operators, sequences
 
 STORED = Path(__file__).parents[1] / "corpus" / "stored"
 ORIGINAL = (STORED / "every_helper.py").read_text()
@@ -56,7 +56,8 @@ def test_the_stored_file_runs(target):
 
 
 def test_the_text_of_the_helpers_is_their_code_without_notes_for_mypy():
-    module = ast.parse(Path(functions.__file__).read_text())
+    homes = (functions, operators, sequences)
+    module = ast.parse("".join(Path(home.__file__).read_text() for home in homes))
     real = {node.name: ast.dump(node) for node in module.body if isinstance(node, ast.FunctionDef)}
     assert {name: ast.dump(functions_in(text)[0]) for name, text in HELPERS.items()} == real
     assert not any("type: ignore" in text for text in HELPERS.values())

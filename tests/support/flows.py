@@ -21,7 +21,11 @@ class Model(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
         self.cell = nn.LSTMCell(4, 4)
         self.drop = nn.Dropout(0.5)
+        self.rectify = nn.ReLU(True)
         self.limit = 6
+
+    def heads(self, x):
+        return x.view(*x.shape[:2], 2, 2)
 
     def forward(self, x):
 """

@@ -178,3 +178,21 @@ def test_prepare_compares_on_each_arm(is_small):
 def test_prepare_searches_only_if_contents_are_read(monkeypatch):
     monkeypatch.setattr(steering, "watch", None)
     prepare(model_with("y = y / len(x)"), ARGS, targets="fx")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["if not self.training and x.sin().max() > 2:", "    y = -y"],
+        ["if x.mean() > 0.5 or x.sin().max() > 2:", "    y = -y"],
+        [
+            "if x.sin().max() > 2:",
+            "    if self.gain > 0:",
+            "        return -y",
+            "    raise KeyError",
+        ],
+    ],
+)
+def test_no_unreached_arm_goes_unsaid(lines):
+    model = model_with(*lines)
+    assert any("x.sin()" in arm.test for arm in in_eager(model, model).unreached)

@@ -70,7 +70,7 @@ class Steps(nn.Module):
     def forward(self, x):
         total = x[:, 0]
         for step in range(1, x.shape[1]):
-            total = total.tanh() + x[:, step]
+            total = total.tanh() + x[:, :step].sum(1)
         return total
 
 

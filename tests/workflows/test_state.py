@@ -9,7 +9,7 @@ from grading import load
 from marks import for_targets
 from torch.export import Dim
 
-from traceready import VerificationError, capture, verify
+from traceready import VerificationError, capture, prepare, verify
 
 SOURCE = """
 import torch
@@ -57,6 +57,17 @@ SLOW = {
     "once": ("self.kept = 0", "self.kept += 1", "y = y * 2 if self.kept == 444 else y"),
     "list": ("self.kept = []", "self.kept.append(1)", "y = y * 2 if len(self.kept) > 99 else y"),
     "dict": ("self.kept = {'n': 0}", "self.kept['n'] += 1", "y = y * (1 + self.kept['n'] // 500)"),
+    "decay": (
+        "self.kept, self.gain = 0, 1.0",
+        "self.kept += 1",
+        "y = y * self.gain",
+        "self.gain *= 0.5 if self.kept % 200 == 0 else 1",
+    ),
+    "peak": (
+        "self.kept = torch.tensor(1e9)",
+        "self.kept = torch.maximum(self.kept, x.abs().max())",
+        "y = y * (self.kept / 1e9)",
+    ),
     "average": (
         "self.kept = torch.zeros(4)",
         "self.kept = self.kept + 1e-9 * x.mean(0)",
@@ -116,6 +127,12 @@ PASSED = {
     "attribute": SLOW["delay"],
     "in place": (BUFFER.format("torch.ones(4)"), "y = y + self.kept", "self.kept.add_(x.mean(0))"),
     "count": (BUFFER.format("torch.tensor(0)"), "self.kept = self.kept + 1", "y = y / self.kept"),
+    "peak": SLOW["peak"],
+    "done": (
+        BUFFER.format("torch.tensor(False)"),
+        "y = y * ~self.kept",
+        "self.kept |= (x == 99).any()",
+    ),
     "growing": (
         "self.kept = torch.zeros(0, 4)",
         "self.kept = torch.cat([self.kept, x])",
@@ -149,6 +166,46 @@ def test_onnx_passes_state_that_only_feeds_other_state():
     for _ in range(4):
         y, *state = program(x := torch.randn(5, 4), *state)
         torch.testing.assert_close(y, twin(x))
+
+
+def test_onnx_passes_what_feeds_the_state_only_now_and_then():
+    model = model_with(
+        "self.n, self.total, self.mean = torch.tensor(0), torch.zeros(4), torch.zeros(4)",
+        "y, self.n, self.total = y - self.mean, self.n + 1, self.total + x.mean(0)",
+        "self.mean = torch.where(self.n % 50 == 0, self.total / self.n, self.mean)",
+    )
+    program, _ = captured(model, "onnx")
+    names = [value.name.removeprefix("state_block_") for value in program.model.graph.inputs[1:]]
+    state = [getattr(model.block, name) for name in names]
+    for _ in range(53):
+        y, *state = program(X, *state)
+        torch.testing.assert_close(y, model(X))
+
+
+@pytest.mark.parametrize("case", ["peak", "done"])
+def test_export_keeps_state_that_the_example_leaves_as_it_is(case):
+    model = model_with(*PASSED[case])
+    graph = captured(model, "export")[0].module()
+    for x in (X, X * 1e10, torch.full_like(X, 99), X):
+        torch.testing.assert_close(graph(x), model(x))
+
+
+@pytest.mark.parametrize("part", ["", "block"])
+def test_stock_export_of_a_prepared_model_keeps_state_at_fixed_shapes(part):
+    model = model_with(
+        "self.a, self.b = torch.zeros(3, 4), torch.zeros(3, 4)",
+        "y = y + self.a + self.b / 2",
+        "self.b = self.a",
+        "self.a = x",
+    ).get_submodule(part)
+    graph = torch.export.export(prepare(model, (X,)), (X,)).module()
+    for _ in range(4):
+        torch.testing.assert_close(graph(x := torch.randn(3, 4)), model(x))
+
+
+def test_a_count_that_becomes_a_float_stays_an_int():
+    model = model_with("self.kept = 0", "self.kept += 1", "y = y + (self.kept * 0.1727) % 1.0")
+    assert type(prepare(model, (X,)).block.kept) is int
 
 
 def test_onnx_refuses_state_that_starts_as_none():

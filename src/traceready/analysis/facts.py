@@ -238,6 +238,10 @@ class Facts:
         decorators = function.decorators | {"wrap"} if is_leaf else function.decorators
         return {name for name, one in TARGETS.items() if decorators.isdisjoint(one.hidden_by)}
 
+    def targets_passing(self, test: str) -> set[str]:
+        """The targets under which a call of this name is true."""
+        return passing(test)
+
     def targets_at(self, node: ast.AST) -> set[str]:
         """The targets that see this node, given decorators and tests such as `is_scripting()`."""
         targets, inner = set(self._targets), node

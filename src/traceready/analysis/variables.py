@@ -273,7 +273,7 @@ class Variables(ABC):
 
     def _attribute(self, cls: Class, name: str) -> Value:
         owners = dict.fromkeys([*self.classes.ancestry(cls), *self.classes.subclasses_in_file(cls)])
-        values, casts = [], []
+        values, casts = list[Value](), list[Value]()
         for owner in owners:
             for store in self.classes.own_stores(owner).get(name, ()):
                 cast = store.value and syntax.method_call(store.value, *vocabulary.MODULE_CASTS)

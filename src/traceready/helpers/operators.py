@@ -59,6 +59,10 @@ def _carried(state: Any, step: Any) -> Any:
     for value, later in zip(state, step(*state)):  # noqa: B905
         if isinstance(value, (int, float, torch.SymInt)):
             if isinstance(later, torch.Tensor):
+                is_whole = not isinstance(value, float) or value % 1 == 0
+                fits = value in (0, 1) if later.dtype == torch.bool else is_whole
+                if not fits and not later.is_floating_point():
+                    raise TypeError("a loop starts from a number that its later dtype cannot hold")
                 value = torch.full_like(later, value)
             else:
                 value = torch.full((), value, dtype=torch.double if type(later) is float else None)
@@ -86,14 +90,35 @@ def _while(test: Any, step: Any, *state: Any) -> Any:
     )
 
 
-def _scan(step: Any, count: Any, *state: Any) -> Any:
-    """Run `state, results = step(turn, *state)` for `range(count)`, and stack each result."""
-    if torch.compiler.is_dynamo_compiling() or not isinstance(count, torch.SymInt):
-        rows = []
-        for turn in range(count):
-            state, results = step(turn, *state)
-            rows.append(results)
-        return state, [torch.stack(column) for column in zip(*rows)]  # noqa: B905
+def _scan(step: Any, count: Any, width: int, *state: Any) -> Any:
+    """Run `state, results = step(turn, *state)` for `range(count)`, and collect `width` results.
+
+    Each gives a list, or from the operator, a tuple whose only item has an axis for the turns.
+    """
+    if not torch.compiler.is_dynamo_compiling() and isinstance(count, torch.SymInt):
+        example: Any = count.node.hint
+        if example is None or example > 0:
+            try:
+                state, columns = _scan_operator(step, count, state)
+            except Exception:  # Unroll it, as export does by itself.
+                if example is None:
+                    raise
+            else:
+                sizes = [
+                    n for one in torch.utils._pytree.tree_leaves(columns) for n in one.shape[1:]
+                ]
+                if any(isinstance(n, torch.SymInt) and n.node.hint is None for n in sizes):
+                    raise TypeError("a loop collects results whose size may differ in each turn")
+                return state, [(column,) for column in columns]
+    rows = []
+    for turn in range(count):
+        state, results = step(turn, *state)
+        rows.append(results)
+    return state, [[row[at] for row in rows] for at in range(width)]
+
+
+def _scan_operator(step: Any, count: Any, state: Any) -> Any:
+    """The last state and the stacked results of a loop, from torch's `scan`."""
     from torch._higher_order_ops.scan import scan
 
     trees = torch.utils._pytree
@@ -101,26 +126,35 @@ def _scan(step: Any, count: Any, *state: Any) -> Any:
     turns = torch.arange(count, device=first[0].device if first else None)
 
     # The operator needs some state, and fails where gradients are on unless all of it is floats.
-    def as_floats(values: Any) -> Any:
-        return [v if v.is_floating_point() or v.is_complex() else v.double() for v in values]
+    def as_floats(value: torch.Tensor) -> torch.Tensor:
+        if value.is_floating_point() or value.is_complex():
+            return value
+        low = value.long() % 2**32  # Two doubles hold any int64.
+        return torch.stack([value.long() - low, low]).double()
 
-    def as_before(carry: Any) -> Any:
-        values = [v if v.dtype == f.dtype else v.to(f.dtype) for v, f in zip(carry, first)]  # noqa: B905
-        return trees.tree_unflatten(values, structure)
+    def as_before(value: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        is_same = value.dtype == like.dtype
+        return value if is_same else (value[0].long() + value[1].long()).to(like.dtype)
+
+    def unpacked(carry: Any) -> Any:
+        return trees.tree_unflatten([as_before(*pair) for pair in zip(carry, first)], structure)  # noqa: B905
 
     def combine(carry: Any, turn: torch.Tensor) -> Any:
-        later, results = step(turn, *as_before(carry))
+        later, results = step(turn, *unpacked(carry))
         later = trees.tree_leaves(later)
         if [value.dtype for value in later] != [value.dtype for value in first]:
             raise TypeError("a variable changes its dtype from one turn of a loop to the next")
-        return _own((as_floats(later) or carry, results))
+        return _own(([as_floats(value) for value in later] or carry, results))
 
-    carry, columns = scan(combine, as_floats(first) or [turns.new_zeros(()).float()], turns)
-    return as_before(carry), columns
+    start = [as_floats(value) for value in first] or [turns.new_zeros(()).float()]
+    carry, columns = scan(combine, start, turns)
+    return unpacked(carry), columns
 
 
-def _at(tensor: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
+def _at(tensor: Any, dim: int, index: Any) -> Any:
     """A copy of `tensor.select(dim, index)`, where `index` may be a tensor without axes."""
+    if not isinstance(tensor, torch.Tensor):
+        return tensor[(slice(None),) * dim + (index,) if dim else index]
     if not isinstance(index, torch.Tensor):
         return tensor.select(dim, index).clone()
     index = torch.where(index < 0, index + tensor.shape[dim], index).to(tensor.device)
@@ -138,20 +172,35 @@ def _put(tensor: torch.Tensor, dim: int, index: Any, row: Any, has_axis: bool = 
     return torch.where(is_chosen.view(axes), row, tensor)
 
 
-def _stacked(rows: torch.Tensor, dim: int = 0) -> torch.Tensor:
-    """`torch.stack(list(rows), dim)`, for any number of rows."""
-    return rows.movedim(0, dim).contiguous()
+def _stacked(rows: Any, dim: int = 0) -> torch.Tensor:
+    """`torch.stack(rows, dim)`, for what `_scan` has collected."""
+    if isinstance(rows, list):
+        return torch.stack(rows, dim)
+    stacked: torch.Tensor = rows[0]
+    return stacked.movedim(0, dim).contiguous()
 
 
-def _joined(rows: torch.Tensor, dim: int = 0) -> torch.Tensor:
-    """`torch.cat(list(rows), dim)`, for any number of rows."""
-    dim = dim % (rows.dim() - 1)
-    return rows.movedim(0, dim).contiguous().flatten(dim, dim + 1)
+def _joined(rows: Any, dim: int = 0) -> torch.Tensor:
+    """`torch.cat(rows, dim)`, for what `_scan` has collected."""
+    if isinstance(rows, list):
+        return torch.cat(rows, dim)
+    dim = dim % (rows[0].dim() - 1)
+    return _stacked(rows, dim).flatten(dim, dim + 1)
 
 
-def _extended(first: Any, rows: torch.Tensor) -> torch.Tensor:
-    """The tensors of the list `first` and then `rows`, along the first axis."""
-    return torch.cat([torch.stack(first), rows]) if first else rows
+def _row(rows: Any, index: int) -> Any:
+    """`rows[index]`, for what `_scan` has collected."""
+    if isinstance(rows, list):
+        return rows[index]
+    return torch.utils._pytree.tree_map(lambda stacked: stacked[index], rows[0])
+
+
+def _extended(first: Any, rows: Any) -> Any:
+    """The items of the list `first`, and then what `_scan` has collected."""
+    if isinstance(rows, list) or not first:
+        return [*first, *rows] if first else rows
+    each = torch.utils._pytree.tree_map
+    return (each(lambda later, *items: torch.cat([torch.stack(items), later]), rows[0], *first),)
 
 
 def _every_value(choices: torch.Tensor, count: int) -> Any:

@@ -20,6 +20,11 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]],
     return named, lambda new: pytree.tree_unflatten(new, structure)
 
 
+def writes_to(tensor: torch.Tensor) -> int:
+    """How often a tensor has been changed in place. One from inference mode keeps no count."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 def is_dynamo_loaded() -> bool:
     return "torch._dynamo" in sys.modules
 

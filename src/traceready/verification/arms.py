@@ -50,16 +50,18 @@ def unreached(runs: Sequence[Watched]) -> tuple[Arm, ...]:
         for key, decision in run.decisions.items():
             if levels.setdefault(key, decision.level) != decision.level:
                 on_inputs.add(key[0].location)
+    on_tensors = {branch for run in runs for branch in run.on_contents}
     arms = [
         Arm(place, test, outcome)
         for (place, node), outcomes in taken.items()
-        if not _ABOUT_THE_MODE.search(test := ast.unparse(node.test))
+        if not _ABOUT_THE_MODE.search(test := ast.unparse(node.test)) or (place, node) in on_tensors
         for outcome in {True, False} - outcomes
         if outcome or isinstance(node, ast.IfExp) or not only_raises(node.orelse)
     ]
     known = {
         Location(place.path, line)
-        for place, node in taken
+        for (place, node), outcomes in taken.items()
+        if len(outcomes) < 2 or not isinstance(node.test, ast.BoolOp)
         for line in range(node.lineno, (node.test.end_lineno or 0) + 1)
     }
     on_contents = [

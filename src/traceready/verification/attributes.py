@@ -12,6 +12,7 @@ from torch import nn
 
 from traceready.runtime import Location
 from traceready.runtime.locations import is_user_file, unwrapped
+from traceready.runtime.private import writes_to
 from traceready.runtime.reachable import class_members, is_a, parts, user_classes
 from traceready.verification.comparison import snapshot
 
@@ -60,6 +61,12 @@ def _digest(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
         seen.add(id(value))
         for _, part in parts(value):
             yield from _digest(part, seen, depth - 1)
+
+
+def stamp(value: Any) -> tuple[int, int] | None:
+    """It differs once a tensor has been replaced or written to, even with the same values."""
+    is_state = is_a(value, torch.Tensor) and not is_a(value, nn.Parameter)
+    return (id(value), writes_to(value)) if is_state else None
 
 
 def differing(before: Digests, after: Digests) -> list[str]:

@@ -1,5 +1,6 @@
 """What a run decides from the contents of tensors: tests, turns of loops and selections."""
 
+import dis
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -48,7 +49,7 @@ class Fork(NamedTuple):
     form: Form
     location: Location | None
     stack: tuple[int, ...]
-    """The lines that lead to it, which tell the callers of one helper apart."""
+    """Its place in its line, and the lines that lead to it, which tell a helper's callers apart."""
 
 
 class Choice(NamedTuple):
@@ -144,7 +145,8 @@ class Reader:
             form, count = Form.SELECTION, int(mask.sum())
         else:
             form, count = Form.SELECTION, _length(result[0] if type(result) is tuple else result)
-        fork = Fork(form, place, tuple(frame.f_lineno for frame in frames))
+        term = _term(frames[0]) if form is Form.TEST else 0
+        fork = Fork(form, place, (term, *(frame.f_lineno for frame in frames)))
         margin = self._margins.of(mask)
         choice = Choice(min(count, MANY), margin is not None, self._measure(margin))
         self.choices.visits.setdefault(fork, []).append(choice)
@@ -203,6 +205,11 @@ def model_frames() -> Iterator[FrameType]:
             return
         frame = frame.f_back
     yield from found if frame else ()
+
+
+def _term(frame: FrameType) -> int:
+    """Tells the tests in `a or b` apart. The offset of a call changes as Python warms up."""
+    return 0 if "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]] else frame.f_lasti
 
 
 def _masks(name: str, args: Any) -> Iterator[torch.Tensor]:

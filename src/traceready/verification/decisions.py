@@ -127,7 +127,8 @@ def _note_lines(node: ast.AST, found: Outline) -> None:
 
 
 def only_raises(block: list[ast.stmt]) -> bool:
-    return bool(block) and isinstance(block[-1], ast.Raise)
+    is_left = any(isinstance(node, syntax.Jump) for node in syntax.walk(*block))
+    return bool(block) and isinstance(block[-1], ast.Raise) and not is_left
 
 
 def _spelt_out(node: ast.AST) -> Iterator[ast.expr]:

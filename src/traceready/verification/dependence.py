@@ -6,6 +6,9 @@ from weakref import WeakSet
 
 import torch
 
+from traceready.runtime.modes import EagerMode
+from traceready.verification.margins import plain_name
+
 
 class Dependence:
     """It marks memory, so that a write into a view marks the whole. In doubt, a tensor depends."""
@@ -33,6 +36,20 @@ class Dependence:
                 self.is_everywhere = True
             else:
                 self._marked.add(memory)
+
+
+class Following(EagerMode):
+    """Keeps a `Dependence` up to date for as long as it is active."""
+
+    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self._dependence = Dependence(inputs)
+        self.holds = self._dependence.holds
+
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        self._dependence.follow(plain_name(func), args, kwargs, result)
+        return result
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from traceready.log import swallowing
-from traceready.runtime import Call, Captured, copy_model
+from traceready.runtime import Call, Captured, copy_model, sandbox
 from traceready.runtime.copying import copy_value
 from traceready.runtime.private import flatten
 from traceready.verification.attributes import (
@@ -24,9 +24,11 @@ from traceready.verification.attributes import (
     digest,
     digests,
     owner_of,
+    stamp,
 )
 from traceready.verification.behaviour import Behaviour, behaviour_of
-from traceready.verification.comparison import compare_leaves
+from traceready.verification.comparison import Leaves, compare_leaves
+from traceready.verification.dependence import Following
 from traceready.verification.values import fresh_like
 from traceready.verification.watching import watch
 
@@ -42,6 +44,8 @@ Change = Callable[[Any, Any], Any]
 class _Outcome(NamedTuple):
     behaviour: Behaviour
     state: Digests
+    later: Leaves
+    """The results of one more call, which show what this one has changed for the first time."""
 
 
 class State:
@@ -51,6 +55,8 @@ class State:
         generator = torch.Generator().manual_seed(0)
         self._model, self._calls = model, [example]
         live, history = copy_model(model), [digests(model)]
+        start = dict(attributes_of(live))  # It keeps each tensor alive, so that no id recurs.
+        stamps = {path: stamp(value) for path, value in start.items()}
         for scale in (None, *_SCALES):
             call = example if scale is None else _fresh(example, scale, generator)
             self._calls += [] if scale is None else [call]
@@ -64,16 +70,25 @@ class State:
         """The attributes that a call has changed, by dotted path."""
         self.moving = list(dict.fromkeys(path for step in steps[1:] for path in step))
         """Those that a later call than the first has, unlike a cache."""
+        now = dict(attributes_of(live))
+        written = [p for p, was in stamps.items() if was != stamp(now.get(p))]
+        self._waiting = _from_inputs(live, example, set(written) - {*self.changed})
+        """Those that got their old value again, but from the input, as a running maximum may."""
+        self.changed += self._waiting
+        self.moving += self._waiting
 
     def lost_by(self, graph: Captured) -> list[str]:
         """The attributes that a call changes, and that `graph` is not seen to."""
         if not self.changed or (graph := graph.copy()).module is None:
             return self.changed
         before, results = self._held_by(graph.module), []
+        waiting = {path: _reached(graph.module, path) for path in self._waiting}
+        stamps = {path: stamp(value) for path, value in waiting.items()}
         with swallowing("looking for the state of a graph"):
             for call in (*self._calls[:-1], self._calls[0]):
                 results.append(behaviour_of(graph, None, call, 0, False).outputs)
             kept = differing(before, self._held_by(graph.module))
+            kept += (p for p, was in stamps.items() if was != stamp(_reached(graph.module, p)))
             if kept or compare_leaves(results[0], results[-1], 0.0).equal:
                 is_renamed = not set(kept) <= set(self.changed)
                 return [] if is_renamed else [path for path in self.changed if path not in kept]
@@ -81,7 +96,7 @@ class State:
 
     def _held_by(self, module: nn.Module) -> Digests:
         """A script's attributes are only found by name."""
-        named = {path: reduce(_attribute, path.split("."), module) for path in self.changed}
+        named = {path: _reached(module, path) for path in self.changed}
         return digests(module) | {path: digest(value) for path, value in named.items()}
 
     def needed(self, paths: Sequence[str]) -> list[str]:
@@ -98,6 +113,17 @@ class State:
         while more := {path for path in moving if effects[path] & kept} - kept:
             kept |= more
         return [path for path in moving if path in kept] or moving
+
+    def with_companions(self, needed: Sequence[str]) -> list[str]:
+        """These, and the other tensors that change but keep their shape: they may feed these."""
+        first, last = dict(attributes_of(self._model)), dict(attributes_of(self._stages[1]))
+        steady = (
+            path
+            for path in self.moving
+            if torch.is_tensor(first.get(path)) and torch.is_tensor(last.get(path))
+            if first[path].shape == last[path].shape
+        )
+        return list(dict.fromkeys([*needed, *steady]))
 
     @cached_property
     def _stages(self) -> tuple[nn.Module, nn.Module]:
@@ -119,8 +145,10 @@ class State:
         return None
 
     def _outcome(self, model: nn.Module) -> _Outcome | None:
-        behaviour = _run(model, self._calls[-1])
-        return _Outcome(behaviour, digests(model)) if behaviour else None
+        if not (behaviour := _run(model, self._calls[-1])):
+            return None
+        state, later = digests(model), _run(model, self._calls[-1])
+        return _Outcome(behaviour, state, later.outputs if later else {})
 
     def _first_call_matters(self, paths: Sequence[str]) -> bool:
         """Whether the first call sets something for good, as a data-dependent start does."""
@@ -183,8 +211,18 @@ class State:
         return None
 
 
-def _attribute(owner: Any, name: str) -> Any:
-    return getattr(owner, name, None)
+def _reached(module: Any, path: str) -> Any:
+    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)
+
+
+def _from_inputs(model: nn.Module, call: Call, paths: set[str]) -> list[str]:
+    """Those of these tensors that a call computes from the values of its inputs."""
+    with swallowing("following the inputs into the state"), sandbox(0), torch.no_grad():
+        if paths:
+            with Following((call := call.clone()).tensors.values()) as run:
+                call.apply(model)
+            return [p for p, value in attributes_of(model) if p in paths and run.holds(value)]
+    return []
 
 
 def _fresh(call: Call, scale: float, generator: torch.Generator) -> Call:
@@ -201,12 +239,19 @@ def _put(model: nn.Module, path: str, value: Any) -> None:
     owner, name = owner_of(model, path)
     if isinstance(old := getattr(owner, name, None), nn.Parameter) and torch.is_tensor(value):
         old.data = value.detach().clone()
+    elif isinstance(old, dict) and isinstance(value, dict):  # A hook may hold it too.
+        new = copy_value(value)
+        old.clear()
+        old.update(new)
+    elif isinstance(old, list) and isinstance(value, list):
+        old[:] = copy_value(value)
     else:
         setattr(owner, name, copy_value(value))
 
 
 def _differences(got: _Outcome, want: _Outcome) -> set[str]:
-    is_same = compare_leaves(got.behaviour.outputs, want.behaviour.outputs, 0.0).equal
+    pairs = (got.behaviour.outputs, want.behaviour.outputs), (got.later, want.later)
+    is_same = all(compare_leaves(*pair, 0.0).equal for pair in pairs)
     return {*differing(got.state, want.state), *([] if is_same else [_RESULT])}
 
 
@@ -217,6 +262,8 @@ def _noisy(value: Any) -> Any:
         if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
             noise = 1 + torch.rand(leaf.shape, generator=generator).to(leaf)
             return leaf.detach() * noise + noise
+        if isinstance(leaf, torch.Tensor) and leaf.is_cpu:  # A bad index would end all use of CUDA.
+            return ~leaf if leaf.dtype == torch.bool else leaf.detach() + 1
         return leaf * 1.5 + 1 if isinstance(leaf, float) else leaf
 
     leaves, rebuild = flatten(value)

@@ -108,8 +108,9 @@ class Capturer:
         setting = self._verifier.setting
         with self._verifier.sandbox():
             paths = setting.state.needed(setting.state.changed)
-            is_possible = paths and are_tensors(setting.candidate, paths)
-            return ExplicitState(setting, paths) if is_possible else None
+            if not paths or not are_tensors(setting.candidate, paths):
+                return None
+            return ExplicitState(setting, setting.state.with_companions(paths))
 
     def run(self) -> Outcome:
         """The first graph that passes. Otherwise it raises, with the report on the first."""

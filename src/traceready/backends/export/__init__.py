@@ -16,6 +16,7 @@ from traceready.backends.export import conditions, private
 from traceready.backends.export.containers import register_dataclasses
 from traceready.backends.export.symbolic.rewriting import linked, rewrite
 from traceready.backends.export.symbolic.sizes import Sizes
+from traceready.backends.export.symbolic.state import with_state
 from traceready.backends.export.symbolic.tracing import traced
 from traceready.engine import rules_named
 from traceready.passes import NameConstants
@@ -78,7 +79,7 @@ class ExportAdapter(Adapter):
         def helped(*args: Any, **kwargs: Any) -> Any:
             run = functools.partial(function, *args, **kwargs)
             if not (found := private.tracing_of(leaf for _, leaf in flatten((args, kwargs))[0])):
-                return run()
+                return with_state(instance, run)
             ignored = self.preparation.ignored
             env, fakes = found
             watching = functools.partial(private.unguarded_tests, env, conditions.guard_small_sizes)
@@ -89,7 +90,7 @@ class ExportAdapter(Adapter):
             with self.preparation.builtins_replaced(instance, names), private.guards_located(env):
                 if ignored and rules_named("sizes") <= ignored:
                     with watching():
-                        return run()
+                        return with_state(instance, run)
                 sizes = Sizes(env, fakes)
                 return traced(instance, run, [args, kwargs], sizes, codes, watching, for_onnx)
 

@@ -60,12 +60,15 @@ def _as_buffer(counter: ast.expr, facts: Facts) -> Fix | None:
 
 
 def _can_be_a_tensor(read: ast.AST, facts: Facts) -> bool:
-    """Whether a number is only computed with a tensor."""
+    """Whether it meets a tensor while it is still an int. A float from it would lose precision."""
     use = facts.parent(read)
     if not isinstance(use, ast.BinOp):
         return False
     other = use.left if read is use.right else use.right
-    return facts.value(other).may_be_tensor or _can_be_a_tensor(use, facts)
+    if facts.value(other).may_be_tensor and facts.value(other).traced:
+        return True
+    is_whole = facts.value(other).is_int and not isinstance(use.op, ast.Div | ast.Pow)
+    return is_whole and _can_be_a_tensor(use, facts)
 
 
 def _changed_places(change: _Change, facts: Facts) -> Iterator[ast.expr]:

@@ -1,6 +1,6 @@
 import ast
 
-from traceready.analysis import tensor_methods
+from traceready.analysis import tensor_methods, vocabulary
 from traceready.editing.edits import Code, Edit, Fix, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Traced, rule, syntax
 from traceready.rules.shared.branches import cached_name, stored_in
@@ -29,15 +29,41 @@ def lazy_cache(branch: ast.If, facts: Facts) -> Hit | None:
 def _keeps_an_input(branch: ast.If, facts: Facts) -> bool:
     """Whether the branch computes with the contents of an input, and not only with its sizes."""
     return any(
-        facts.value(name).is_tensor
-        and facts.value(name).traced is Traced.INPUT
-        and not any(syntax.contains(branch, b) for b in facts.definitions.reaching(name))
-        and facts.called_name(use := facts.parent(name) or name) in tensor_methods.GIVE_A_TENSOR
-        and isinstance(use, ast.Attribute)
-        and not use.attr.startswith("new")
+        _goes_into_a_layer(end, facts) or (facts.value(name).is_tensor and _is_operand(end, facts))
         for name in syntax.walk(*branch.body)
-        if isinstance(name, ast.Name)
+        if isinstance(name, ast.Name) and facts.value(name).may_be_tensor
+        if facts.value(name).traced is Traced.INPUT
+        if not any(syntax.contains(branch, b) for b in facts.definitions.reaching(name))
+        for end in (name, *facts.uses.ends(name, facts.uses.carries_memory))
+        if syntax.contains(branch, end)
     )
+
+
+def _goes_into_a_layer(value: ast.AST, facts: Facts) -> bool:
+    use = facts.parent(value)
+    return isinstance(use, ast.Call) and bool(vocabulary.layer_name(facts.value(use.func).cls))
+
+
+def _is_operand(tensor: ast.AST, facts: Facts) -> bool:
+    use = facts.parent(tensor)
+    is_operand = isinstance(use, ast.Attribute) or (
+        isinstance(use, ast.Call) and facts.dotted(use.func).startswith("torch.")
+    )
+    name = facts.called_name(use) if use and is_operand else ""
+    is_read = name in tensor_methods.GIVE_A_TENSOR and not name.startswith("new")
+    return is_read or isinstance(use, ast.BinOp)
+
+
+def _needs_older_rows(branch: ast.If, reads: list[ast.AST | None], facts: Facts) -> bool:
+    """Whether a table that only grows is more than its first rows, built for this call."""
+    tests = (node for node in ast.walk(branch.test) if isinstance(node, ast.Compare))
+    if not any(isinstance(op, ast.Gt | ast.GtE | ast.Lt | ast.LtE) for t in tests for op in t.ops):
+        return False
+    if any(facts.calls(node, "torch.linspace") for node in syntax.walk(*branch.body)):
+        return True
+    uses = (facts.parent(read) for read in reads if read)
+    picks = (syntax.indices(use) if isinstance(use, ast.Subscript) else [] for use in uses)
+    return not all(any(isinstance(p, ast.Slice) and p.upper for p in parts) for parts in picks)
 
 
 def _uncached(branch: ast.If, facts: Facts) -> Fix | None:
@@ -61,6 +87,8 @@ def _uncached(branch: ast.If, facts: Facts) -> Fix | None:
         if isinstance(target, ast.Subscript):
             reads = [read and facts.parent(read) for read in reads]
         if not all(read and read in later and syntax.same(read, target) for read in reads):
+            return None
+        if _needs_older_rows(branch, reads, facts):
             return None
         if reads:
             names.append(local := facts.fresh_name(name.lstrip("_") or "cached"))

@@ -9,10 +9,12 @@ from traceready.editing.edits import Code, Fix, Replace
 from traceready.helpers import IN_GRAPH
 from traceready.rules import Cause, Facts, syntax
 from traceready.rules.shared import conditions
-from traceready.targets import passing
 
-TAKES_NO_ROWS = "the layers accept an empty selection, and change no state in eval mode"
+TAKES_NO_ROWS = (
+    "a mask holds bools, and the layers accept an empty selection and change no state in eval mode"
+)
 _ROW_UPDATES = ("index_add_", "index_copy_", "index_fill_")
+_GIVE_INDICES = ("long", "int", "argmax", "argmin", "argsort", "arange", "randint")
 _SAME_ROWS = ("squeeze", "flatten", "view", "reshape", "to", "long", "bool", "nonzero")
 
 IsSeed = Callable[[ast.expr], bool]
@@ -24,7 +26,7 @@ def without_shortcut(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Fi
     if not isinstance(branch, ast.If) or branch.orelse or facts.gate:
         return None
     found = emptiness(branch.test, facts)
-    if not found or facts.targets_at(branch).isdisjoint(passing(IN_GRAPH)):
+    if not found or facts.targets_at(branch).isdisjoint(facts.targets_passing(IN_GRAPH)):
         return None
     selection, is_empty = found
     block, loop = facts.function.block(branch), facts.parent(branch)
@@ -42,7 +44,9 @@ def without_shortcut(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Fi
     gate = Code("_in_graph(module)", module=facts.function.self_name or "None")
     template = "not gate and test" if is_empty else "gate or test"
     edit = Replace(branch.test, Code(template, gate=gate, test=branch.test))
-    return Fix([edit], TAKES_NO_ROWS, cures=Cause.TENSOR_BRANCH, targets=passing(IN_GRAPH))
+    return Fix(
+        [edit], TAKES_NO_ROWS, cures=Cause.TENSOR_BRANCH, targets=facts.targets_passing(IN_GRAPH)
+    )
 
 
 def emptiness(test: ast.expr, facts: Facts) -> tuple[ast.expr, bool] | None:
@@ -78,6 +82,8 @@ def emptiness(test: ast.expr, facts: Facts) -> tuple[ast.expr, bool] | None:
 def _holds_no_indices(mask: ast.expr, facts: Facts) -> bool:
     """`any` of indices would be false for a selection of row 0, so this has to be a mask."""
     sources = conditions.sources(mask, facts) if isinstance(mask, ast.Name) else [mask]
+    if facts.called_name(facts.expanded(mask)) in _GIVE_INDICES:
+        return False
     return not any(conditions.is_selection(part, facts) for part in syntax.walk(*sources))
 
 

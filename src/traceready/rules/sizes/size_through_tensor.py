@@ -1,5 +1,6 @@
 import ast
 
+from traceready.analysis import tensor_methods
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Cause, Facts, Hit, Kind, Traced, rule, syntax
 
@@ -29,11 +30,15 @@ def size_through_tensor(call: ast.Call, facts: Facts) -> Hit | None:
         return parent if is_whole or isinstance(parent, ast.Tuple) else None
 
     message = "this size passes through a tensor, so export cannot follow it"
-    if any(
-        isinstance(facts.parent(end), ast.Attribute | ast.Return)
-        for end in facts.uses.ends(call, carrier)
-    ):
+    if any(_needs_a_tensor(end, facts) for end in facts.uses.ends(call, carrier)):
         return Hit(call, message)
     quotient = Code("a // b", a=call.args[0], b=call.args[1])
     assumption = "both numbers are ints that are not negative, and the result serves as an int"
     return Hit(call, message, fix(Replace(call, quotient), assuming=assumption))
+
+
+def _needs_a_tensor(value: ast.AST, facts: Facts) -> bool:
+    use = facts.parent(value)
+    if isinstance(use, ast.Call) and facts.dotted(use.func).startswith("torch."):
+        return value in use.args[:1] and facts.called_name(use) in tensor_methods.GIVE_A_TENSOR
+    return isinstance(use, ast.Attribute | ast.Return)

@@ -3,7 +3,8 @@
 By itself, export does that only for the buffers of the outermost module.
 """
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -104,8 +105,19 @@ class State:
         for slot, value in copies.items():
             self._buffers[slot].copy_(value.detach())
         for slot, value in new.items():
-            if slot.module is self._model:
-                setattr(slot.module, slot.name, value)  # Export takes note of this one itself.
+            if slot.module is self._model:  # Export takes note of this one, if it is no input.
+                setattr(slot.module, slot.name, value.clone() if torch.is_tensor(value) else value)
+            elif slot not in copies and torch.is_tensor(value):
+                owner = type(slot.module).__name__
+                warnings.warn(f"the graph does not update `{slot.name}` of {owner}", stacklevel=1)
+
+
+def with_state(model: nn.Module, run: Callable[[], Any]) -> Any:
+    """The result of `run`, for an export that gets no other help."""
+    with (state := State(model)).tracked():
+        result = run()
+    state.store(result, Memory())
+    return result
 
 
 def is_same(a: Any, b: Any) -> bool:

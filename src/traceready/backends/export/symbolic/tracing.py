@@ -14,7 +14,7 @@ from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.sizes import Sizes
 from traceready.backends.export.symbolic.snapshot import Snapshot
-from traceready.backends.export.symbolic.state import NewState, State
+from traceready.backends.export.symbolic.state import NewState, State, with_state
 from traceready.log import swallowed
 from traceready.preparation.helpers import graph_forms
 from traceready.runtime import summarise
@@ -61,7 +61,7 @@ def traced(
                 continue
             cause = error if recording.has_operators else None
             with watching(), graph_forms(are_taken=False), _explained_by(cause):
-                result = run()
+                result = with_state(model, run)
         break
     recorder.sweep(Snapshot([result, given]).objects.values())
     return result

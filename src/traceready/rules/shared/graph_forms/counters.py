@@ -91,7 +91,8 @@ class Counter:
     def _read(self, node: ast.AST) -> str | None:
         if not (found := self._split(node)):
             return None
-        if not isinstance(getattr(node, "ctx", None), ast.Load):
+        is_read = isinstance(getattr(node, "ctx", None), ast.Load)
+        if not is_read or self.writer.effects.is_changed(node):  # The row is a copy.
             raise NoGraphForm
         return helper("_at", *found[:3]) + found[3]
 
@@ -102,6 +103,8 @@ class Counter:
             return [f"{self.name} = {self.writer.text(value)}"]  # A tensor would change in place.
         place = target or syntax.only_target(statement)
         inner = place
+        if isinstance(statement, ast.Expr):  # As `y[t].copy_(...)`.
+            place, inner = statement.value, self.writer.effects.changed_by(statement.value)
         while isinstance(inner, ast.Subscript) and not self._split(inner):
             inner = inner.value
         if not place or not isinstance(inner, ast.Subscript) or not (found := self._split(inner)):

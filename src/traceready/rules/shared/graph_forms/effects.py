@@ -14,11 +14,13 @@ _CHANGE_A_COLLECTION = vocabulary.words(
 )
 _DRAW = vocabulary.RANDOM | vocabulary.words("gumbel_softmax poisson sample rsample rrelu")
 _CHANGE_BY_THEMSELVES = ("random.", "numpy.random.", "time.", "builtins.next", "builtins.setattr")
+_PASS_ON = ("Dropout", "AlphaDropout", "Identity", "Flatten", "Unflatten")
+_DEEPEST = 2  # How many calls deep to look for what happens to an argument.
 
 
 class Effects:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, depth: int = 0) -> None:
+        self.facts, self._depth = facts, depth
         self.may_store = False
         """Whether an arm may store on a module, which only a prepared model's export can follow."""
 
@@ -33,7 +35,7 @@ class Effects:
                 continue
             if self._is_unrepeatable(node):
                 raise NoGraphForm
-            if node in but or not (place := self._changed_by(node)):
+            if node in but or not (place := self.changed_by(node)):
                 continue
             if not (name := self._root(place)):
                 continue
@@ -54,7 +56,7 @@ class Effects:
         results = liveness.assigned([statement])
         start = syntax.position(self._outermost_loop(statement))
         for node in ast.walk(self.facts.function.node):
-            place = self._changed_by(node) if syntax.position(node) >= start else None
+            place = self.changed_by(node) if syntax.position(node) >= start else None
             if place and (name := self._root(place)) and not self._is_private(name):
                 is_shallow = isinstance(node, ast.Attribute) or self._stores_on_a_module(node)
                 if results & ({name.id} if is_shallow else self._sharing(name.id)):
@@ -78,7 +80,7 @@ class Effects:
             return mode is None or syntax.last_name(mode) != "training"
         return name in _DRAW or self.facts.dotted(node.func).startswith(_CHANGE_BY_THEMSELVES)
 
-    def _changed_by(self, node: ast.AST) -> ast.expr | None:
+    def changed_by(self, node: ast.AST) -> ast.expr | None:
         """The object that this node changes in place."""
         match node:
             case ast.Subscript(owner, _, ast.Store() | ast.Del()):
@@ -93,8 +95,63 @@ class Effects:
                     return owner
         if isinstance(node, ast.Call):
             given = (*node.args[:1], *(keyword.value for keyword in node.keywords))
-            return next((one for one in given if self.facts.uses.is_written(one)), None)
+            return next((one for one in (*given, *node.args[1:]) if self._is_written(one)), None)
         return None
+
+    def is_changed(self, value: ast.AST) -> bool:
+        """Whether a tensor, or a view of it, is changed in place later on."""
+        uses = self.facts.uses
+        return any(map(self._is_written, uses.ends(value, uses.carries_memory)))
+
+    def _is_written(self, use: ast.AST) -> bool:
+        """Also by a function of the project or a layer that it is given to."""
+        call = self.facts.uses.consumer(use)
+        if self.facts.uses.is_written(use) or not call:
+            return self.facts.uses.is_written(use)
+        if self._is_in_place_layer(call):
+            return use in call.args[:1]
+        passed = self.facts.passed_as(use, call)
+        if not passed or not (inner := self._inside(passed[0])):
+            return False
+        return any(map(inner.is_changed, inner.facts.definitions.readers(passed[1])))
+
+    def _inside(self, callee: Facts) -> "Effects | None":
+        return Effects(callee, self._depth + 1) if self._depth < _DEEPEST else None
+
+    def _is_in_place_layer(self, call: ast.Call) -> bool:
+        facts, name = self.facts, self.facts.function.own_attribute(call.func)
+        for store in facts.classes.stores(facts.cls, name) if facts.cls and name else ():
+            made = store.value
+            if isinstance(made, ast.Call) and syntax.last_name(made.func) == "Sequential":
+                made = next(iter(made.args), None)
+            if isinstance(made, ast.Call) and "Dropout" not in syntax.last_name(made.func):
+                is_relu = syntax.last_name(made.func).endswith("LU") and made.args
+                flag = syntax.keyword(made, "inplace") or (made.args[-1] if is_relu else None)
+                if getattr(flag, "value", None) is True:
+                    return True
+        return False
+
+    def _gives_its_argument(self, call: ast.Call) -> bool:
+        """Whether a layer or a function of the project may return what it got, or a view of it."""
+        layer = vocabulary.layer_name(self.facts.value(call.func).cls)
+        if layer.startswith(_PASS_ON) or self._is_in_place_layer(call):
+            return True
+        callee = self.facts.callee(call)
+        if not callee or callee.is_helper or not (inner := self._inside(self.facts.of(callee))):
+            return False
+        results = (name for end in callee.index.of(ast.Return) for name in inner._viewed(end.value))
+        return any(name.id != callee.self_name and inner._is_given(name) for name in results)
+
+    def _is_given(self, name: ast.Name) -> bool:
+        """Whether a variable may share memory with a value that this function has not made."""
+        pending = [name]
+        for read in pending:
+            reaching = self.facts.definitions.reaching(read)
+            if not reaching or not all(isinstance(binding, ast.Name) for binding in reaching):
+                return True
+            viewed = (one for b in reaching for one in self._viewed(self._source(b)))
+            pending += [one for one in viewed if one not in pending]
+        return False
 
     def _root(self, value: ast.expr) -> ast.Name | None:
         return next(self._viewed(value), None)
@@ -110,12 +167,16 @@ class Effects:
                 yield from self._viewed(inner)
             case ast.Tuple(parts) | ast.List(parts) | ast.BoolOp(_, parts):
                 yield from (name for part in parts for name in self._viewed(part))
+            case ast.Dict(_, parts):
+                yield from self._viewed(ast.Tuple(parts))
             case ast.IfExp(_, first, second):
                 yield from (*self._viewed(first), *self._viewed(second))
             case ast.Call(function, given):
                 name = self.facts.called_name(value)
                 is_view = name in vocabulary.ALIASING or vocabulary.is_in_place(name)
-                if name in ("zip", "enumerate", "reversed", "_assignable"):
+                if name in ("zip", "enumerate", "reversed", "_assignable", "dict", "list", "tuple"):
+                    yield from self._viewed(ast.Tuple([*given, *(k.value for k in value.keywords)]))
+                elif self._gives_its_argument(value):
                     yield from self._viewed(ast.Tuple(given))
                 elif is_view and self.facts.dotted(function):
                     yield from self._viewed(ast.Tuple(given[:1]))
@@ -167,11 +228,4 @@ class Effects:
         end = syntax.end_position(self._outermost_loop(name))
         if any(name.id in pair and syntax.position(at) < end for at, pair in self._aliases):
             return False
-        pending = [name]
-        for read in pending:
-            reaching = self.facts.definitions.reaching(read)
-            if not reaching or not all(isinstance(binding, ast.Name) for binding in reaching):
-                return False
-            viewed = (one for b in reaching for one in self._viewed(self._source(b)))
-            pending += [one for one in viewed if one not in pending]
-        return True
+        return not self._is_given(name)

@@ -151,6 +151,7 @@ def with_jumps_in_cond(
         return _recursion(writer, loop, rest, exits)
     state, step = _state(writer, loop, frozenset()), writer.name("step")
     is_over = [writer.name("is_over")] if ast.Break in kinds else []
+    writer.check_tensors(loop.body, state)
     on, off = ([f"return {several([*[flag] * len(is_over), *state])}"] for flag in (NOT_OVER, OVER))
     body = writer.inside_operator(loop.body, Exits(on, on, off))
     given = [*state, *sorted(rebound_inputs(body) - {*state})]

@@ -21,7 +21,6 @@ from traceready.rules.shared.graph_forms.writing import (
     parsed,
     several,
 )
-from traceready.targets import passing
 
 _LOOP_FORMS = (exits.as_while_loop, scans.as_scan, exits.with_jumps_in_cond)
 _SEE_THE_FRAME = vocabulary.words("super locals vars eval exec __class__")
@@ -30,8 +29,8 @@ _STAY_IN_PLACE = (
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Match, ast.AsyncFor, ast.AsyncWith),
 )
 PURE_LAYERS = (
-    "in eval mode, what this block calls changes no state, draws no random numbers "
-    "and has no graph break"
+    "the arms or turns give tensors of one rank and dtype, and in eval mode, what they call "
+    "changes no state or argument, draws no random numbers and has no graph break"
 )
 
 
@@ -51,7 +50,11 @@ def graph_form(
     The copy runs where the helper `gate` is true, and reaches at least `until` that node.
     `loop_form` is tried first on each loop, and `adapt` may add respellings.
     """
-    if facts.gate or facts.targets_at(node).isdisjoint(passing(gate)) or facts.is_in_try(node):
+    if (
+        facts.gate
+        or facts.targets_at(node).isdisjoint(facts.targets_passing(gate))
+        or facts.is_in_try(node)
+    ):
         return None
     writer = Translator(facts, node, [*filter(None, [loop_form]), *_LOOP_FORMS])
     writer.respellings.append(partial(scans.comprehension_as_scan, writer))
@@ -63,7 +66,7 @@ def graph_form(
     except NoGraphForm:
         return None
     claims = [f"{facts.function.key}: graph form", _name(facts)]
-    change = Fix(edits, assuming, claims, cures, copies=True, targets=passing(gate))
+    change = Fix(edits, assuming, claims, cures, copies=True, targets=facts.targets_passing(gate))
     return change if node in writer.translated else None
 
 
@@ -131,7 +134,7 @@ def _edits(region: list[ast.stmt], writer: Translator, gate: str) -> list[Edit]:
     returns = any(jumps_out(*region))
     after = frozenset() if returns else writer.live_after[region[-1]]
     written = {
-        n.id for n in syntax.walk(*region) if isinstance(n, ast.Name) and _is_changed(n, facts)
+        n.id for n in syntax.walk(*region) if isinstance(n, ast.Name) and _is_changed(n, writer)
     }
     results = sorted((liveness.assigned(region) | written & _locals(function)) & after)
     body = writer.block(region, Exits(["return None" if returns else f"return {several(results)}"]))
@@ -153,11 +156,9 @@ def _edits(region: list[ast.stmt], writer: Translator, gate: str) -> list[Edit]:
     return [define, Nest(region, test, Copied(assigned(results, call)))]
 
 
-def _is_changed(name: ast.Name, facts: Facts) -> bool:
+def _is_changed(name: ast.Name, writer: Translator) -> bool:
     """Whether a tensor is changed in place here. An operator gives a new one for it."""
-    ends = facts.uses.ends(name, facts.uses.carries_memory)
-    is_own = name.id == facts.function.self_name
-    return not is_own and any(map(facts.uses.is_written, ends))
+    return name.id != writer.facts.function.self_name and writer.effects.is_changed(name)
 
 
 def _check_movable(region: list[ast.stmt], facts: Facts) -> None:

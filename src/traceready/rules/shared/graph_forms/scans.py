@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, jumps_out
-from traceready.rules import Facts, Traced, syntax
+from traceready.rules import Facts, Kind, Traced, syntax
 from traceready.rules.shared import arithmetic, conditions
 from traceready.rules.shared.graph_forms.counters import Counter
 from traceready.rules.shared.graph_forms.translation import Block, Exits, Translator
@@ -127,10 +127,14 @@ def counting(writer: Translator, loop: ast.For, turns: Turns) -> ExitStack | Non
 
 
 def check_state(writer: Translator, loop: ast.stmt, state: Sequence[str]) -> None:
-    """Raises if a variable that an operator would carry from turn to turn may be None."""
+    """Raises if a variable that an operator would carry from turn to turn may be None, or grows."""
     function = writer.facts.function
     for binding in (one for name in state for one in function.index.bindings.get(name, ())):
-        if syntax.is_none(function.assigned_value(binding)):
+        value = function.assigned_value(binding)
+        joined = value.args if writer.facts.calls(value, "torch.cat", "torch.concat") else []
+        parts = getattr(joined[0], "elts", []) if joined else []
+        grows = any(getattr(part, "id", "") == getattr(binding, "id", None) for part in parts)
+        if syntax.is_none(value) or (grows and syntax.contains(loop, binding)):
             raise NoGraphForm
     writer.effects.check_results(loop)
 
@@ -148,6 +152,8 @@ def as_scan(
         return None
     appends = appends_in(loop)
     items = {call: writer.name(f"{name}_item") for call, name in appends.items()}
+    if any(_is_a_selection(call.args[0], writer.facts) for call in appends):
+        raise NoGraphForm
     changed = writer.changed_by(loop.body, but=[*appends]) | syntax.names_in(loop.target)
     if writer.effects.changed_in_place(loop.body, [*appends]) & liveness.reads(loop.iter):
         raise NoGraphForm
@@ -167,16 +173,26 @@ def as_scan(
     if not Liveness(parsed(body)).at_start.isdisjoint(items.values()):
         raise NoGraphForm  # Some turns append nothing.
     step, columns = writer.name("step"), writer.name("columns")
+    width = str(len(items) + len(last))
     lines = [
         *turns.before,
         *definition(step, [turn, *state], body),
-        f"{packed(state)}, {columns} = {helper('_scan', step, turns.total, *state)}",
+        f"{packed(state)}, {columns} = {helper('_scan', step, turns.total, width, *state)}",
     ]
     for at, name in enumerate(appends.values()):
         lines.append(f"{name} = {helper('_extended', name, f'{columns}[{at}]')}")
         _as_rows(writer, name, loop, rest)
-    lines += (f"{name} = {columns}[{at}][-1]" for at, name in enumerate(last, len(appends)))
+    for at, name in enumerate(last, len(appends)):
+        lines.append(f"{name} = {helper('_row', f'{columns}[{at}]', '-1')}")
     return lines + writer.block(rest, exits)
+
+
+def _is_a_selection(item: ast.expr, facts: Facts) -> bool:
+    """Whether its length is likely to differ from one turn to the next."""
+    item = facts.expanded(item)
+    if isinstance(item, ast.Call) and item.args and facts.value(item.func).kind is Kind.MODULE:
+        return _is_a_selection(item.args[0], facts)
+    return conditions.is_selection(item, facts)
 
 
 def appends_in(loop: ast.For) -> dict[ast.Call, str]:
@@ -192,7 +208,7 @@ def appends_in(loop: ast.For) -> dict[ast.Call, str]:
 
 
 def _as_rows(writer: Translator, name: str, loop: ast.For, rest: Block) -> None:
-    """After the loop, the list is one tensor. Raises unless each use can do with that."""
+    """After the loop, the list may be one tensor. Raises unless each use can do with that."""
     facts = writer.facts
     appended = next(node for node in ast.walk(loop) if syntax.is_name(node, name))
     bindings = facts.definitions.reaching(appended)
@@ -201,6 +217,7 @@ def _as_rows(writer: Translator, name: str, loop: ast.For, rest: Block) -> None:
     if facts.function.statement(made) not in facts.function.block(loop):
         raise NoGraphForm
     joins: dict[ast.AST, ast.Call] = {}
+    picks: dict[ast.AST, str] = {}
     for read in facts.definitions.readers(made):
         use = facts.parent(read)
         if read is appended or syntax.position(read) < syntax.position(loop):
@@ -210,10 +227,14 @@ def _as_rows(writer: Translator, name: str, loop: ast.For, rest: Block) -> None:
             raise NoGraphForm
         elif facts.calls(use, *_JOINS) and use.args[:1] == [read]:
             joins[use] = use
-        elif not isinstance(use, ast.Subscript) or syntax.number(use.slice) is None:
+        elif isinstance(use, ast.Subscript) and syntax.number(use.slice) is not None:
+            if writer.effects.is_changed(use) or not isinstance(use.ctx, ast.Load):
+                raise NoGraphForm
+            picks[use] = helper("_row", name, ast.unparse(use.slice))
+        else:
             raise NoGraphForm
     writer.respellings.append(
-        lambda node: _joined(writer, joins[node], name) if node in joins else None
+        lambda node: _joined(writer, joins[node], name) if node in joins else picks.get(node)
     )
 
 
@@ -239,7 +260,9 @@ def comprehension_as_scan(writer: Translator, join: ast.AST) -> str | None:
     turns = turns_of(writer, target, source, turn)
     if not turns or not turns.follows_input or not (counted := counting(writer, loop, turns)):
         return None
-    if turns.before or writer.effects.changed_in_place(loop.body):
+    if turns.before or _is_a_selection(item, writer.facts):
+        raise NoGraphForm
+    if writer.effects.changed_in_place(loop.body):
         raise NoGraphForm
     writer.translated.add(whole)
     names, values = zip(*(line.split(" = ", 1) for line in turns.start), strict=True)
@@ -247,5 +270,5 @@ def comprehension_as_scan(writer: Translator, join: ast.AST) -> str | None:
         raise NoGraphForm
     with counted:
         row = f"(lambda {', '.join(names)}: {writer.text(item)})({', '.join(values)})"
-    scan = helper("_scan", f"lambda {turn}: ((), [{row}])", turns.total)
+    scan = helper("_scan", f"lambda {turn}: ((), [{row}])", turns.total, "1")
     return _joined(writer, join, f"{scan}[1][0]")

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from traceready.analysis import liveness
 from traceready.analysis.liveness import Liveness, jumps_out
+from traceready.analysis.values import NONE
 from traceready.helpers import IN_GRAPH, helper_name
-from traceready.rules import Facts, syntax
+from traceready.rules import NUMBERS, Facts, Kind, syntax
 from traceready.rules.shared.branches import usual_outcome
 from traceready.rules.shared.graph_forms import tests
 from traceready.rules.shared.graph_forms.effects import Effects
@@ -24,7 +25,6 @@ from traceready.rules.shared.graph_forms.writing import (
     respelled,
     several,
 )
-from traceready.targets import passing
 
 Block = Sequence[ast.stmt]
 
@@ -32,6 +32,7 @@ _FLAG = helper("_truth", "{}") + ".float()"  # torch has no gradients for a `con
 OVER, NOT_OVER = _FLAG.format(True), _FLAG.format(False)
 """What a turn of a loop gives, to say whether it was the last."""
 
+_PYTHON_VALUES = (*NUMBERS, Kind.BOOL, Kind.STR, Kind.NONE)
 _FOR_FX = ("_assignable", "_traced_with", "_keep")
 
 
@@ -81,7 +82,7 @@ class Translator:
         return respelled(node, respell)
 
     def is_captured(self, node: ast.AST) -> bool:
-        return not self.facts.targets_at(node).isdisjoint(passing(IN_GRAPH))
+        return not self.facts.targets_at(node).isdisjoint(self.facts.targets_passing(IN_GRAPH))
 
     def is_open(self, test: ast.expr) -> bool:
         """Whether only the running graph can decide a test."""
@@ -176,6 +177,7 @@ class Translator:
         if self.effects.changed_in_place([ast.copy_location(ast.Expr(node), node)]):
             raise NoGraphForm
         self.effects.check_results(statement)
+        self.check_tensors([ast.Return(node.body), ast.Return(node.orelse)])
         self.translated.add(node)
         arms = (f"lambda: {self.text(arm)}" for arm in (node.body, node.orelse))
         return helper("_cond", self.test(node.test), *arms)
@@ -220,6 +222,7 @@ class Translator:
 
     def _cond(self, branch: ast.If, rest: Block, exits: Exits) -> tuple[Lines, str]:
         self.effects.check_results(branch)
+        self.check_tensors([*branch.body, *branch.orelse], self.live_after[branch])
         self.translated.add(branch)
         names = self.name("then"), self.name("otherwise")
         arms = [
@@ -229,6 +232,25 @@ class Translator:
         given = sorted({name for body in bodies for name in rebound_inputs(body)})
         lines = [*definition(names[0], given, bodies[0]), *definition(names[1], given, bodies[1])]
         return lines, helper("_cond", self.test(branch.test), *names, *given)
+
+    def check_tensors(self, block: Block, results: Collection[str] = ()) -> None:
+        """Raises if a Python value would leave an operator, or one from a tensor enter it.
+
+        torch refuses those even where `compile` could break the graph. `prepare` has its own way.
+        """
+        for node in () if self.facts.analysis.in_memory else syntax.walk(*block):
+            values = []
+            if isinstance(node, ast.Return):
+                parts = getattr(node.value, "elts", [node.value])
+                values = [self.facts.value(part) if part else NONE for part in parts]
+            elif isinstance(node, ast.Name) and node.id not in self.counters:
+                if isinstance(node.ctx, ast.Store):
+                    earlier = self.facts.definitions.reaching(node) if _is_count(node, self) else []
+                    values = [*map(self.facts.bound, [node, *earlier])] * (node.id in results)
+                elif (value := self.facts.value(node)).contents and value.kind is not Kind.INT:
+                    values = [value]
+            if any(value.kind in _PYTHON_VALUES for value in values):
+                raise NoGraphForm
 
     def changed_by(self, block: Block, but: Sequence[ast.AST] = ()) -> frozenset[str]:
         """The variables that have other values after a block has run inside an operator."""
@@ -240,6 +262,7 @@ class Translator:
         """A block that works on its own copy of each tensor that it changes in place."""
         if any(isinstance(statement, ast.Raise) for statement in block):
             raise NoGraphForm
+        self.check_tensors(block)
         lines = self.block(block, exits)
         changed = self.effects.changed_in_place(block, but) & Liveness(parsed(lines)).at_start
         return [f"{name} = {helper('_own', name)}" for name in sorted(changed - {*spared})] + lines
@@ -256,3 +279,9 @@ def _always_jumps(block: Block) -> bool:
     if isinstance(last, ast.If):
         return _always_jumps(last.body) and _always_jumps(last.orelse)
     return isinstance(last, syntax.Jump | ast.Raise)
+
+
+def _is_count(target: ast.Name, writer: Translator) -> bool:
+    """As in `n += 1`."""
+    update = writer.facts.parent(target)
+    return isinstance(update, ast.AugAssign) and syntax.number(update.value) is not None
