@@ -193,7 +193,7 @@ def test_export_keeps_state_that_the_example_leaves_as_it_is(case):
 @pytest.mark.parametrize("part", ["", "block"])
 def test_stock_export_of_a_prepared_model_keeps_state_at_fixed_shapes(part):
     model = model_with(
-        "self.a, self.b = torch.zeros(3, 4), torch.zeros(3, 4)",
+        "self.a = torch.zeros(3, 4)\n        self.b = torch.zeros(3, 4)",
         "y = y + self.a + self.b / 2",
         "self.b = self.a",
         "self.a = x",
