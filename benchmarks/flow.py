@@ -55,10 +55,12 @@ def show_compiled(name: str, fixed: ModuleType, inputs: list[torch.Tensor]) -> N
     cells = []
     for label, models in ("before", flow_models), ("after", fixed):
         counters.clear()
-        runs[label] = torch.compile(built(models, name))
+        runs[label] = torch.compile(built(models, name), fullgraph=models is fixed)
         for x in inputs:
             torch.testing.assert_close(runs[label](x), runs["eager"](x), rtol=1e-4, atol=1e-4)
-        cells.append(f"{counters['graph_break'].total()} / {counters['stats']['unique_graphs']}")
+        # A break inside a loop makes Dynamo give up the whole function, which it counts apart.
+        breaks = counters["graph_break"].total() or counters["unimplemented"].total()
+        cells.append(f"{breaks} / {counters['stats']['unique_graphs']}")
     cells += (f"{spent:.2f}" for spent in milliseconds(runs, inputs[0]).values())
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -6,6 +6,7 @@ import flows
 import pytest
 import torch
 from grading import load
+from torch.utils import _pytree as pytree
 
 import traceready
 
@@ -185,3 +186,21 @@ def test_what_is_more_than_a_cache_stays_for_eager(test, made, result):
     made, body = ("\n".join(" " * 8 + line for line in lines) for lines in (layers, body))
     source = IN_A_PART.format(made=made, body=body)
     flows.assert_same(flows.built(flows.fixed(source)), flows.built(source), lengths(3, 3, 12, 1))
+
+
+def test_a_result_whose_class_is_registered_without_names_for_its_parts():
+    class Results(dict):
+        pass
+
+    pytree.register_pytree_node(
+        Results,
+        lambda results: (list(results.values()), list(results)),
+        lambda values, keys: Results(zip(keys, values, strict=True)),
+        serialized_type_name="tests.Results",
+    )
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return Results(twice=2 * x)
+
+    flows.assert_same(exported(prepared(Model().eval())), Model(), lengths(3, 9))

@@ -547,7 +547,14 @@ def test_a_second_fix_changes_nothing(case):
 @pytest.mark.parametrize("target", ["onnx", "compile", "script"])
 @pytest.mark.parametrize(
     "case",
-    ["elif", "break among layers", "while True", "backwards, into a tensor", "an idle expert"],
+    [
+        "elif",
+        "break among layers",
+        "while True",
+        "backwards, into a tensor",
+        "a cell",
+        "an idle expert",
+    ],
 )
 def test_the_other_targets(case, target):
     source = flows.source_of(TRANSLATED[case][1])
@@ -563,9 +570,7 @@ def test_what_an_operator_cannot_do_is_only_reported(case):
     assert result.remaining
 
 
-@pytest.mark.parametrize(
-    "case", ["elif", "break among layers", "a cell", "a branch in a recurrence"]
-)
+@pytest.mark.parametrize("case", ["elif", "break among layers"])
 def test_a_graph_has_the_gradients_of_the_original(case):
     original, model = pair(case)
     graph = flows.exported(model).module()
@@ -574,10 +579,16 @@ def test_a_graph_has_the_gradients_of_the_original(case):
         torch.testing.assert_close(flows.gradients(graph, given), want, rtol=1e-4, atol=1e-4)
 
 
-def test_backward_through_a_while_loop_raises():
-    graph = flows.exported(pair("while True")[1]).module()
-    with pytest.raises(RuntimeError, match="not implemented"):
-        flows.gradients(graph, flows.inputs()[2])
+@pytest.mark.parametrize("route", ["fix", "prepare"])
+@pytest.mark.parametrize("case", ["while True", "a cell"])
+def test_backward_through_a_loop_raises(case, route):
+    original, model = pair(case)
+    if route == "prepare":
+        model = traceready.prepare(original, flows.inputs()[0], targets="export", check=())
+    program = flows.exported(model)
+    for graph in program, program.run_decompositions():
+        with pytest.raises(RuntimeError, match="not implemented"):
+            flows.gradients(graph.module(), flows.inputs()[2])
 
 
 def test_compile_keeps_the_plain_loop_where_gradients_are_on():

@@ -82,12 +82,22 @@ def _while(test: Any, step: Any, *state: Any) -> Any:
         lambda *state: _own(step(*state)),
         _carried(state, step),
     )
-    # torch's gradients of this loop can be wrong. Adding a zero that has none makes them raise.
-    return torch.utils._pytree.tree_map_only(
-        torch.Tensor,
-        lambda end: end + (end.flatten()[:0] // 1).sum() if end.is_floating_point() else end,
-        tuple(state),
-    )
+    return _refusing_gradients(tuple(state), state)  # torch's own can be wrong.
+
+
+def _refusing_gradients(values: Any, sources: Any) -> Any:
+    """The same values, plus a zero from `sources` whose derivative raises. ONNX leaves it out."""
+    trees = torch.utils._pytree
+
+    def is_inexact(value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+    inexact = [source for source in trees.tree_leaves(sources) if is_inexact(source)]
+    if not inexact:
+        return values
+    zeros = [(source.flatten()[:0].abs() // 1).sum() for source in inexact]
+    zero = torch.stack([one.to(zeros[0]) for one in zeros]).sum().copy_(zeros[0].new_zeros(()))
+    return trees.tree_map(lambda end: end + zero.to(end) if is_inexact(end) else end, values)
 
 
 def _scan(step: Any, count: Any, width: int, *state: Any) -> Any:
@@ -118,7 +128,7 @@ def _scan(step: Any, count: Any, width: int, *state: Any) -> Any:
 
 
 def _scan_operator(step: Any, count: Any, state: Any) -> Any:
-    """The last state and the stacked results of a loop, from torch's `scan`."""
+    """The last state and the stacked results, from torch's `scan`. It refuses gradients."""
     from torch._higher_order_ops.scan import scan
 
     trees = torch.utils._pytree
@@ -144,10 +154,13 @@ def _scan_operator(step: Any, count: Any, state: Any) -> Any:
         later = trees.tree_leaves(later)
         if [value.dtype for value in later] != [value.dtype for value in first]:
             raise TypeError("a variable changes its dtype from one turn of a loop to the next")
-        return _own(([as_floats(value) for value in later] or carry, results))
+        ends = _own(([as_floats(value) for value in later] or carry, results))
+        # ONNX export would trace the gradients of this step too, and often fail there.
+        return trees.tree_map_only(torch.Tensor, torch.Tensor.detach, ends)
 
     start = [as_floats(value) for value in first] or [turns.new_zeros(()).float()]
-    carry, columns = scan(combine, start, turns)
+    ends = scan(combine, start, turns)
+    carry, columns = _refusing_gradients(ends, ends)
     return unpacked(carry), columns
 
 

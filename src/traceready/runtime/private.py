@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import isfunction
 from typing import Any
@@ -13,11 +13,29 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
-def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]], Any]]:
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[tuple[str, Any]], Callable[[Sequence[Any]], Any]]:
     """Return a nested value's leaves with their paths, and a function that puts leaves back."""
-    leaves, structure = pytree.tree_flatten_with_path(tree)
-    named = [(pytree.keystr(path), leaf) for path, leaf in leaves]
+    leaves, structure = pytree.tree_flatten(tree, is_leaf)
+    named = list(zip(_paths(tree, is_leaf), leaves, strict=True))
     return named, lambda new: pytree.tree_unflatten(new, structure)
+
+
+def _paths(tree: Any, is_leaf: Callable[[Any], bool] | None) -> Iterator[str]:
+    """A library may register its class without names for the parts, which torch's paths need."""
+    if pytree.tree_is_leaf(tree, is_leaf):
+        yield ""
+        return
+    kind = pytree.SUPPORTED_NODES[pytree._get_node_type(tree)]
+    if kind.flatten_with_keys_fn:
+        steps = [(str(key), part) for key, part in kind.flatten_with_keys_fn(tree)[0]]
+    else:
+        parts = kind.flatten_fn(tree)[0]
+        is_keyed = isinstance(tree, Mapping) and len(tree) == len(parts)
+        keys = tree if is_keyed else range(len(parts))
+        steps = [(f"[{key!r}]", part) for key, part in zip(keys, parts, strict=True)]
+    yield from (step + rest for step, part in steps for rest in _paths(part, is_leaf))
 
 
 def writes_to(tensor: torch.Tensor) -> int:

@@ -17,6 +17,7 @@ from traceready.backends.export.symbolic.expressions import CURRENT
 from traceready.backends.export.symbolic.private import formula_of, is_from_shapes
 from traceready.backends.export.symbolic.recording import Recording
 from traceready.backends.export.symbolic.state import Slot
+from traceready.preparation.helpers import helper
 from traceready.runtime import overridden
 
 Function = Callable[..., Any]
@@ -131,7 +132,16 @@ def _scan(recording: Recording, combine: Function, state: Any, rows: Any) -> Any
     body = Subgraph(recording, step, [*first, *row])
     if not all(map(torch.is_tensor, body.leaves)):
         raise TypeError("a loop can carry and collect only tensors")
-    ends = applied(
-        recording, [body], lambda only, outer: private.scan(*only, first, columns, outer)
-    )
-    return private.unflatten(ends, body.structure)
+
+    def scanned_by(only: list[Any], outer: tuple[Any, ...]) -> Any:
+        operands = first, columns, outer
+        if not body.is_detached:
+            return private.scan(*only, *operands)
+        # So ONNX export traces no backward pass, which torch refuses in a forked process.
+        leaves, structure = private.flatten(operands)
+        detached = [leaf.detach() if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        ends = private.scan(*only, *private.unflatten(detached, structure))
+        with recording.sizes.answered_by(None):
+            return helper("_refusing_gradients")(list(ends), leaves)
+
+    return private.unflatten(applied(recording, [body], scanned_by), body.structure)

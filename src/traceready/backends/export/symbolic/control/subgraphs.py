@@ -85,6 +85,12 @@ class Subgraph:
         """Give the only leaf by itself."""
         (self._result,) = self._result
 
+    @property
+    def is_detached(self) -> bool:
+        """Whether no gradient passes through any of its results."""
+        detach = torch.ops.aten.detach.default
+        return all(getattr(node, "target", None) is detach for node in self._result)
+
     def needs(self) -> list[Any]:
         """The values from outside that it reads."""
         graph = self._module.graph
