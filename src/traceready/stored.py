@@ -11,7 +11,7 @@ from typing import Any
 
 from traceready.errors import TracereadyError
 
-VERSION = 2
+VERSION = 3
 """The format of a prepared model's pickle. The first had no number."""
 
 _RECORD = "stored:Record"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import stored_model
+import stored_patch
 import torch
 from torch import fx
 from torch.export import Dim
@@ -109,3 +110,12 @@ def test_the_names_that_a_released_package_exported(package):
     module = importlib.import_module(f"traceready.{package}")
     assert [name for name in EXPORTED[package].split() if not hasattr(module, name)] == []
     assert not hasattr(module, "no_such_name")
+
+
+def test_a_prepared_model_keeps_its_patch():
+    ready = torch.load(FORMATS[2] / "prepared_with_a_patch.pt", weights_only=False)
+    original = stored_model.Net().eval()
+    original.load_state_dict(ready.state_dict())
+    assert ready.finish.__code__ is stored_patch.in_pairs.__code__
+    assert [note.reason for note in changes(ready).patched] == ["in_pairs replaces in_pairs"]
+    torch.testing.assert_close(ready(OTHER), original(OTHER))

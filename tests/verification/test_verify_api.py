@@ -275,7 +275,7 @@ def test_compare_looks_inside_any_object():
     [
         (("model", (torch.ones(4),)), {}, "expected a torch.nn.Module, got str"),
         ((nn.Linear(4, 4),), {}, "needs example arguments"),
-        ((nn.Linear(4, 4), "other", (torch.ones(4),)), {}, "candidate must be a Module"),
+        ((nn.Linear(4, 4), 5, (torch.ones(4),)), {}, "candidate must be a Module"),
         ((nn.Linear(4, 4), (torch.ones(5),)), {}, r"rejects the example \(input=5\)"),
         ((nn.Linear(4, 4, device="meta"), (torch.ones(4),)), {}, "on the meta device"),
         ((nn.Linear(4, 4), (torch.ones(4),)), {"inputs": [(torch.ones(5),)]}, "your input 1"),

@@ -83,3 +83,20 @@ def test_a_failure_leaves_the_old_file(tmp_path, capfd, model, message):
 def test_bad_input_gets_status_2(capfd, options, message):
     assert main(["capture", "net.py:Net", *options]) == 2
     assert message in capfd.readouterr().err.splitlines()[-1]
+
+
+def test_a_named_onnx_file_that_verify_then_takes(tmp_path, capfd):
+    import onnx
+
+    model = ["net.py:Net", "--input", "2x16"]
+    options = ["--opset", "18", "--input-names", "a", "--output-names", "b", "--dynamic", "x=0:n"]
+    assert main(["capture", *model, "-o", "net.onnx", *options, "--option", "optimize=False"]) == 0
+    file = onnx.load(tmp_path / "net.onnx")
+    assert [value.name for value in (*file.graph.input, *file.graph.output)] == ["a", "b"]
+    assert file.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "n"
+    assert file.opset_import[0].version == 18
+    check = ["--graph", "net.onnx", "--dynamic", "batch"]
+    assert main(["verify", *model, *check]) == 0
+    (tmp_path / "net.py").write_text(NET.replace("[2.0]", "[3.0]"))
+    assert main(["verify", *model, *check]) == 1
+    assert "wrong" in capfd.readouterr().out

@@ -4,7 +4,7 @@ import pytest
 import torch
 from stock import reloaded
 
-from traceready import capture, passes
+from traceready import capture, passes, verify
 
 
 def swin():
@@ -62,3 +62,23 @@ def test_pretrained_with_keyword_inputs(name, auto, inputs, target):
         got = program.module()(**other)
     with torch.no_grad():
         torch.testing.assert_close(got[0], model(**other)[0], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.pretrained
+def test_a_named_file_from_a_tokenizer_passes_until_one_weight_changes(tmp_path):
+    import onnx
+
+    transformers, name = pytest.importorskip("transformers"), "distilbert/distilbert-base-uncased"
+    model, file = transformers.AutoModel.from_pretrained(name), tmp_path / "a.onnx"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    batch = tokenizer(["Short.", "A longer sentence."], padding=True, return_tensors="pt")
+    names = {"input_names": ["ids"], "output_names": ["states"]}
+    capture(model, batch, "onnx", f=file, opset_version=18, **names)
+    saved = onnx.load(file)
+    assert saved.opset_import[0].version == 18
+    assert [saved.graph.input[0].name, saved.graph.output[0].name] == ["ids", "states"]
+    assert verify(model, file, batch).ok
+    table = max(saved.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    table.raw_data = table.raw_data[:-4] + bytes(4)
+    onnx.save(saved, file)
+    assert verify(model, file, batch)["onnx"].verdict == "wrong"

@@ -6,6 +6,7 @@ from shop_package import NET, package
 
 from traceready import TracereadyError
 from traceready.workflows.models import load_example, load_model, load_pair
+from traceready.workflows.revisions import Original
 
 pytestmark = pytest.mark.usefixtures("in_project")
 
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("in_project")
 def test_two_copies_of_a_package_keep_their_own_modules(tmp_path, model, copy, place):
     package(tmp_path / "shop", gain=2)
     package(tmp_path / copy, "def flatten(x):\n    return -x.flatten(1)\n", gain=6)
-    original, candidate = load_pair(model, tmp_path / place, None)
+    original, candidate = load_pair(model, Original(tmp_path / place), None)
     x = torch.randn(2, 3, 4)
     for _ in range(2):
         torch.testing.assert_close(original(x), -3 * candidate(x))
@@ -32,7 +33,7 @@ def test_two_copies_of_a_package_keep_their_own_modules(tmp_path, model, copy, p
 def test_a_lone_copy_of_one_file_borrows_the_package(tmp_path):
     package(tmp_path / "shop")
     (tmp_path / "before.py").write_text(NET.replace("* GAIN", "* GAIN + 1"))
-    original, candidate = load_pair("shop.net:Net", tmp_path / "before.py", None)
+    original, candidate = load_pair("shop.net:Net", Original(tmp_path / "before.py"), None)
     x = torch.randn(2, 4)
     torch.testing.assert_close(original(x), candidate(x) + 1)
 
@@ -44,7 +45,7 @@ def test_two_scripts_keep_their_own_neighbours(tmp_path):
         (tmp_path / folder / "copy.py").write_text(
             "import sizes, torch\ndef build():\n    return torch.nn.Linear(4, sizes.WIDTH)"
         )
-    original, candidate = load_pair("new/copy.py:build", tmp_path / "old", None)
+    original, candidate = load_pair("new/copy.py:build", Original(tmp_path / "old"), None)
     assert (original.out_features, candidate.out_features) == (5, 3)
 
 
@@ -76,7 +77,8 @@ def test_inputs(tmp_path):
         ("missing.py:Net", "no such file: missing.py"),
         ("shop.missing:Net", "no module named 'shop.missing'"),
         ("shop.net:Missing", "has no Missing"),
-        ("shop.net:Net(width=int('4'))", "must be Python literals"),
+        ("shop.net:Net(width=2 * 2)", "must be Python literals"),
+        ("shop.net:Net(width=int('4'))", "net.py has no int"),
         ("shop.net:Net(depth=2)", "cannot build Net: TypeError"),
         ("shop.late:GAIN.bit_length", "gives a int, not a Module"),
         ("broken.py:Net", r"cannot import .*No module named 'absent' at broken.py:1"),

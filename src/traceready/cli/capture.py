@@ -1,25 +1,26 @@
 """`traceready capture`."""
 
 import argparse
-import os
+import ast
 import sys
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from traceready.cli.comparing import add_comparison_options, comparison_options
+from traceready.cli.comparing import add_comparison_options, add_names_option, comparison_options
 from traceready.cli.model import add_model_options, add_timeout_option, model_setup
 from traceready.cli.showing import add_format_option, progress, show
 from traceready.errors import TracereadyError
 from traceready.targets import ALL_TARGETS, TARGETS
+from traceready.workflows.drafts import draft_of, require_writable
 from traceready.workflows.models import ModelSpec
 
 if TYPE_CHECKING:
     from traceready.verification import Report
 
 _SUFFIXES = {target.suffix: name for name, target in TARGETS.items()}
+_FOR_TORCH = ("opset_version", "input_names", "output_names", "external_data")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +32,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="where to capture: cpu (default), cuda or cuda:N")
     add("--train", action="store_true", help="capture in train mode")
     add("--no-guards", action="store_true", help="leave the guards out of an ONNX graph")
+    add("--opset-version", "--opset", type=int, metavar="N", help="the ONNX opset")
+    add_names_option(parser, "--input-names", "names for the first inputs of an ONNX graph")
+    add_names_option(parser, "--output-names", "names for its first outputs")
+    add(
+        "--external-data",
+        action=argparse.BooleanOptionalAction,
+        help="put its weights into a second file (default: only if they need it)",
+    )
+    add(
+        "--option",
+        action="append",
+        default=[],
+        type=_option,
+        metavar="NAME=VALUE",
+        help="a further option of torch's exporter, such as optimize=False",
+    )
+    add("--no-first-step", action="store_true", help="take an encoder's keys as inputs too")
     add_comparison_options(parser)
     add_timeout_option(parser, 900)
     add_format_option(parser)
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError, TypeError):
+        raise TracereadyError(f"--option takes NAME=a Python literal, got {text!r}") from None
 
 
 def run(options: argparse.Namespace) -> int:
@@ -41,29 +67,22 @@ def run(options: argparse.Namespace) -> int:
     target = options.target or _SUFFIXES.get(output.suffix)
     if target is None:
         raise TracereadyError(f"{output.name} does not show the kind of graph: add --target")
-    if output.is_dir() or not output.parent.is_dir():
-        problem = "it is a folder" if output.is_dir() else f"there is no folder {output.parent}"
-        raise TracereadyError(f"cannot write {output}: {problem}")
+    require_writable(output)
     ModelSpec.parse(options.model)
 
     from traceready.workflows.worker import Lost, run_apart
 
     try:
-        # The graph is saved beside its place, and takes that place once it has passed.
-        with tempfile.TemporaryDirectory(prefix=".traceready-", dir=output.parent) as draft:
-            work = partial(_capture, options, target, Path(draft, output.name).absolute())
+        with draft_of(output) as draft:
+            work = partial(_capture, options, target, draft.file)
             with progress() as tell:
                 report: Report = run_apart(work, options.timeout, tell)
-            files = sorted(Path(draft).iterdir()) if report.ok else []
-            for file in files:  # Large ONNX models have their weights in a second file.
-                os.replace(file, output.with_name(file.name))
-    except OSError as error:
-        raise TracereadyError(f"cannot write {output}: {error.strerror}") from None
+            files = draft.keep() if report.ok else []
     except Lost as reason:
         print(f"traceready: the capture {reason}; nothing was written", file=sys.stderr)
         return 1
     show(report, options.output_format)
-    names = ", ".join(str(output.with_name(file.name)) for file in files)
+    names = ", ".join(map(str, files))
     print(f"wrote {names}" if files else "nothing was written", file=sys.stderr)
     return 0 if report.ok else 1
 
@@ -78,7 +97,16 @@ def _capture(options: argparse.Namespace, target: str, file: Path) -> Iterator[A
     model.train(options.train)
     yield "preparing it"
     chosen = comparison_options(options, model)
-    capturer = Capturer(model, example, target, options.ignore, chosen, not options.no_guards)
+    chosen |= {name: value for name in _FOR_TORCH if (value := vars(options)[name]) is not None}
+    capturer = Capturer(
+        model,
+        example,
+        target,
+        options.ignore,
+        chosen | dict(options.option),
+        guards=not options.no_guards,
+        first_step=not options.no_first_step,
+    )
     yield f"capturing for {target}"
     try:
         outcome = capturer.run()

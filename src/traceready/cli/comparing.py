@@ -25,7 +25,8 @@ def add_comparison_options(parser: argparse.ArgumentParser) -> None:
         "--dynamic",
         default="auto",
         metavar="AXES",
-        help="the axes to vary: auto (default), batch, none, or by name, as in 'x=0,2 mask=0'",
+        help="the axes to vary: auto (default), batch, none, or by input, as in 'x=0,2 mask=0'; "
+        "'x=0:batch,2:height' also names them",
     )
     add("--fixed-shapes", action="store_true", help="pass a graph that raises at other shapes")
     add("--samples", type=int, metavar="N", help="derive at most N inputs")
@@ -61,7 +62,30 @@ def _parse_dynamic(text: str) -> Any:
     """Read `--dynamic` as the option of `verify` with that name."""
     if text in ("auto", "batch", "none"):
         return text
-    parts = [re.fullmatch(r"(.+)=(-?\d+(?:,-?\d+)*)", part) for part in text.split()]
+    axis = r"(-?\d+)(?::([^\W\d]\w*))?"
+    parts = [re.fullmatch(rf"(.+)=({axis}(?:,{axis})*)", part) for part in text.split()]
     if not parts or not all(parts):
         raise TracereadyError(f"--dynamic takes auto, batch, none or 'x=0,2 mask=0', got {text!r}")
-    return {part[1]: [int(axis) for axis in part[2].split(",")] for part in parts if part}
+
+    from torch.export import Dim
+
+    return {
+        part[1]: {int(index): name or Dim.AUTO for index, name in re.findall(axis, part[2])}
+        for part in filter(None, parts)
+    }
+
+
+def add_names_option(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, type=_names, metavar="A,B", help=meaning)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def parse_pairs(text: str) -> dict[str, str]:
+    """Read `a=b c=d`."""
+    pairs = [part.partition("=") for part in text.split()]
+    if not pairs or not all(map(all, pairs)):
+        raise TracereadyError(f"expected pairs such as 'logits=[1]', got {text!r}")
+    return {name: value for name, _, value in pairs}

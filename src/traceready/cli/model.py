@@ -20,7 +20,8 @@ def add_model_options(parser: "argparse._ActionsContainer", flag: str = "model")
         default=[],
         metavar="SHAPE",
         help="one argument of forward: 2x3x64x64, 2x16:int64:1000 (values below 1000), a literal "
-        "such as True or '(4, 4)', or a .pt file; with NAME= in front, a keyword argument",
+        "such as True or '(4, 4)', a call such as 'DynamicCache()', or a .pt file; with NAME= in "
+        "front, a keyword argument",
     )
     parser.add_argument("--checkpoint", metavar="FILE", help="a state_dict to load into the model")
 

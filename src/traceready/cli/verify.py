@@ -6,12 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from traceready.cli.comparing import add_comparison_options, comparison_options
+from traceready.cli.comparing import (
+    add_comparison_options,
+    add_names_option,
+    comparison_options,
+    parse_pairs,
+)
 from traceready.cli.model import add_model_options, add_timeout_option
 from traceready.cli.showing import add_format_option, progress, show
+from traceready.errors import TracereadyError
 from traceready.targets import DEFAULT_TARGETS, TARGETS, parse_targets
 from traceready.workflows.models import ModelSpec, load_example, load_model, load_pair
-from traceready.workflows.sources import locate_original
+from traceready.workflows.revisions import Original, locate_original
 
 if TYPE_CHECKING:
     from traceready.verification import Verifier
@@ -21,6 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add = parser.add_argument
     add("--against", metavar="REV|PATH", help="the original: a git revision, a file or a folder")
+    add("--graph", metavar="FILE", help="a saved .onnx, .pt2 or TorchScript file to compare with")
+    add_names_option(parser, "--input-names", "that file's name for each tensor, in order")
+    add(
+        "--outputs",
+        type=parse_pairs,
+        metavar="PATHS",
+        help="for each result of the model, that of the file, as in 'logits=[1] boxes=out_0'",
+    )
     add(
         "--target",
         help=f"{', '.join(TARGETS)}, a list, or all (default: {','.join(DEFAULT_TARGETS)})",
@@ -36,6 +50,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.target is not None:
         parse_targets(options.target)
+    if options.graph and options.against:
+        raise TracereadyError("give either --graph or --against, not both")
+    if options.graph and not Path(options.graph).is_file():
+        raise TracereadyError(f"no such file: {options.graph}")
     source = ModelSpec.parse(options.model).source
 
     from traceready.workflows.worker import supervise
@@ -50,17 +68,19 @@ def run(options: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _verifier(options: argparse.Namespace, place: Path | None) -> "Verifier":
+def _verifier(options: argparse.Namespace, place: Original | None) -> "Verifier":
     from traceready.verification import Options, Verifier
 
     if place:
         original, candidate = load_pair(options.model, place, options.checkpoint)
     else:
-        original, candidate = load_model(options.model, options.checkpoint), None
+        original, candidate = load_model(options.model, options.checkpoint), options.graph
     chosen = Options(
         targets=options.target,
         mode=options.mode,
         placement=not options.no_placement,
+        input_names=options.input_names or (),
+        outputs=options.outputs,
         **comparison_options(options, original),
     )
     return Verifier(

@@ -15,7 +15,7 @@ from traceready.engine import Applied, Outcome, Selection, fix_text
 from traceready.preparation.assumptions import with_assumptions
 from traceready.preparation.files import SourceFile, loaded_modules
 from traceready.preparation.observing import Run
-from traceready.preparation.patches import Patches
+from traceready.preparation.patches import Patches, Replacements
 from traceready.preparation.prepared import Preparation
 from traceready.preparation.references import roots
 from traceready.preparation.relevance import relevant
@@ -23,6 +23,7 @@ from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
 from traceready.preparation.shadows import Shadows
 from traceready.runtime import copy_model
+from traceready.runtime.locations import unwrapped
 from traceready.runtime.ownership import Ownership
 from traceready.runtime.progress import announce
 from traceready.runtime.reachable import held_by
@@ -87,8 +88,11 @@ class _LoadedFiles(Project):
 class Builder:
     """Builds the candidate for any choice of fixes. It runs the engine once for each new choice."""
 
-    def __init__(self, model: nn.Module, run: Run, selection: Selection) -> None:
+    def __init__(
+        self, model: nn.Module, run: Run, selection: Selection, replacements: Replacements
+    ) -> None:
         self.model, self.run, self.selection = model, run, selection
+        self.replacements = replacements
         self.confirms = True
         """Whether the run can confirm unsafe fixes."""
         self._project = _LoadedFiles()
@@ -97,7 +101,13 @@ class Builder:
         as_they_are = Patches(map(Revision.unchanged, run.files.values()))
         places = filter(None, map(as_they_are.locate, as_they_are.reached(roots(model, shared))))
         self._reached = {(revision.file.path, function.key) for revision, function in places}
-        self._relevant = relevant(model, run.files)
+        replaced = filter(None, map(as_they_are.locate, map(unwrapped, replacements)))
+        gone = [(revision.file.path, f"{function.key}.") for revision, function in replaced]
+        self._relevant = {
+            (path, key)
+            for path, key in relevant(model, run.files)
+            if not any(path == home and f"{key}.".startswith(start) for home, start in gone)
+        }
 
     @staticmethod
     def _outside(file: SourceFile, places: set[tuple[str, str]]) -> frozenset[str]:
@@ -176,7 +186,7 @@ class Builder:
             revisions.append(revision)
             changes.files.append(FileChange(file.path, file.text, revision.code, applied))
         model = copy_model(self.model, share_weights=True, share_globals=True)
-        shadows = Shadows(Patches(revisions))
+        shadows = Shadows(Patches(revisions, self.replacements))
         preparation = Preparation(type(model), shadows, self.run.example, changes)
         preparation.adapt_to(self.selection.targets, self.selection.ignore)
         shadows.install(model, preparation.model_class, held_by(self.model).found)

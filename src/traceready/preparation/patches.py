@@ -1,11 +1,11 @@
 """Twins of live functions: the same globals and cells, with the code that the fixes wrote.
 
-A function needs a twin if its text has changed, or if it leads to one whose text has.
+A function needs a twin if its text has changed or the user replaces it, or if it leads to such.
 """
 
 import ast
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -29,11 +29,17 @@ from traceready.preparation.revision import Revision
 
 _OLD_SELF, _NEW_SELF = "traceready_original", "traceready_twin"
 
+Replacements = Mapping[FunctionType, FunctionType]
+"""The user's own patches. Each runs as it is written, so it may call what it replaces."""
+
 
 class Patches:
     """Makes the twins for one set of fixed files, each on first use."""
 
-    def __init__(self, revisions: Iterable[Revision]) -> None:
+    def __init__(
+        self, revisions: Iterable[Revision], replacements: Replacements | None = None
+    ) -> None:
+        self.replacements = replacements or {}
         self.revisions = {revision.file.path: revision for revision in revisions}
         # These are keyed by id, and hold the object so that the id stays its own.
         self._successors: dict[int, tuple[Any, list[Any]]] = {}
@@ -69,8 +75,12 @@ class Patches:
             yield from references(definition, function.__globals__, cell_values(function))
 
     def needs_twin(self, value: Any) -> bool:
-        places = filter(None, map(self.locate, self.reached([value])))
-        return any(revision.has_changed(definition) for revision, definition in places)
+        return any(map(self._is_changed, self.reached([value])))
+
+    def _is_changed(self, value: Any) -> bool:
+        place = self.locate(value)
+        is_replaced = isinstance(value, FunctionType) and value in self.replacements
+        return is_replaced or bool(place and place[0].has_changed(place[1]))
 
     def twinned(self, revision: Revision) -> set[str]:
         """The keys of the functions in this file that have been given a twin."""
@@ -102,6 +112,12 @@ class Patches:
         return twin
 
     def _function(self, old: FunctionType) -> Any:
+        if patch := self.replacements.get(old):  # One patch may stand for several functions.
+            copy = FunctionType(patch.__code__, patch.__globals__, closure=patch.__closure__)
+            _copy_details(patch, copy)
+            vars(copy).update(vars(patch))
+            copy.__name__ = old.__name__
+            return copy
         cells = dict(zip(old.__code__.co_freevars, old.__closure__ or (), strict=True))
         held = {name: value for name, value in cell_values(old).items() if self.needs_twin(value)}
         cells |= {name: CellType() for name in held}

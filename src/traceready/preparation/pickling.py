@@ -17,7 +17,7 @@ from traceready.findings import Finding
 from traceready.preparation.example import Example
 from traceready.preparation.excerpts import excerpts
 from traceready.preparation.files import SourceFile, loaded_modules
-from traceready.preparation.patches import Patches
+from traceready.preparation.patches import Patches, Replacements
 from traceready.preparation.prepared import Preparation
 from traceready.preparation.report import Changes, FileChange, Note
 from traceready.preparation.revision import Revision
@@ -27,7 +27,7 @@ from traceready.targets import TARGETS
 from traceready.verification.values import fresh_like
 
 _SAMPLE_SIZE = 4
-_NOTES = ("left", "dropped", "guards")
+_NOTES = ("left", "dropped", "guards", "patched")
 
 
 def _reduce_code(shadows: Shadows) -> tuple[Any, ...]:
@@ -36,13 +36,14 @@ def _reduce_code(shadows: Shadows) -> tuple[Any, ...]:
         (path, *excerpts(revision, patches.twinned(revision)), revision.origins)
         for path, revision in patches.revisions.items()
     ]
-    return stored.restore, (stored.VERSION, "code", [f if f[1] else (*f[:3], []) for f in files])
+    files = [file if file[1] else (*file[:3], []) for file in files]
+    return stored.restore, (stored.VERSION, "code", files, dict(patches.replacements))
 
 
-def code(files: list[Any]) -> Shadows:
+def code(files: list[Any], replacements: Replacements | None = None) -> Shadows:
     """Each file has its path, its original and its fixed text, and `Revision.origins`."""
     revisions = (Revision(SourceFile(_here(path), old), *rest) for path, old, *rest in files)
-    return Shadows(Patches(revisions))
+    return Shadows(Patches(revisions, replacements))
 
 
 def _here(path: str) -> str:
@@ -64,7 +65,9 @@ def _reduce_preparation(whole: Preparation) -> tuple[Any, ...]:
         name: fresh_like(tensor, [min(size, _SAMPLE_SIZE) for size in tensor.shape], 1, generator)
         for name, tensor in tensors.items()
     }
-    example = vars(whole.example) | {"call": vars(call.with_leaves(small))}
+    call = call.with_leaves(small)
+    plain = {"args": call.args, "kwargs": call.kwargs, "positions": call.positions}
+    example = vars(whole.example) | {"call": plain}
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     settings = dict.fromkeys([*whole.adapters, *sorted(whole.ignored)], False)
     data = whole.cls, whole.shadows, example, shapes, _plain_report(whole.changes), settings
@@ -80,7 +83,7 @@ def _is_sizes(tensor: torch.Tensor) -> bool:
 def _plain_report(changes: Changes) -> dict[str, Any]:
     """The report without the text of its files, which `code` has."""
     applied = [[(asdict(one), key) for one, key in file.applied] for file in changes.files]
-    notes = {name: list(map(tuple, getattr(changes, name))) for name in _NOTES}
+    notes = {name: list(map(tuple, getattr(changes, name, ()))) for name in _NOTES}
     return vars(changes) | notes | {"files": applied}
 
 
@@ -99,7 +102,7 @@ def preparation(
     call, generator = Call(**example["call"]), torch.Generator().manual_seed(0)
     samples = call.tensors
     call = call.with_leaves({n: fresh_like(samples[n], s, 1, generator) for n, s in shapes.items()})
-    notes: dict[str, Any] = {name: [Note(*note) for note in report[name]] for name in _NOTES}
+    notes: dict[str, Any] = {name: [Note(*n) for n in report.get(name, ())] for name in _NOTES}
     changes = replace(Changes(**report | notes), files=[])
     for one, fixes in zip(shadows.patches.revisions.values(), report["files"], strict=True):
         applied = [Applied(Finding(**finding), key) for finding, key in fixes]

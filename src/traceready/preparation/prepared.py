@@ -16,6 +16,7 @@ from traceready.preparation.files import loaded_modules
 from traceready.preparation.references import roots
 from traceready.preparation.report import Changes, Note
 from traceready.preparation.shadows import Origin, Shadows, origin_of, subclass
+from traceready.preparation.tracebacks import is_read_for_a_call, noting_lines
 from traceready.runtime import Location, overridden
 from traceready.runtime.backend import installed_backends
 from traceready.runtime.functions import with_own_code
@@ -127,7 +128,7 @@ def adapter_of(model: nn.Module, target: str) -> Adapter | None:
 
 
 class _Forward:
-    """Wraps `forward` for each tracer. An eager call gets the function itself, at no cost."""
+    """Wraps `forward` for each tracer. Whoever else reads it gets the function itself."""
 
     def __init__(self, preparation: Preparation, function: FunctionType) -> None:
         self.preparation, self.function = preparation, function
@@ -138,7 +139,11 @@ class _Forward:
     def __get__(self, instance: nn.Module | None, owner: type | None = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # It traces this method, and cannot bind one.
             return self.function if instance is None else functools.partial(self.traced, instance)
+        function = self.function
         for adapter in self.preparation.adapters.values():
-            if (stand_in := adapter.forward(self.function, instance)) is not None:
-                return stand_in if instance is None else MethodType(stand_in, instance)
-        return self.function if instance is None else MethodType(self.function, instance)
+            if (stand_in := adapter.forward(function, instance)) is not None:
+                function = stand_in
+                break
+        if is_read_for_a_call():
+            function = noting_lines(function, self.preparation.shadows.patches.revisions)
+        return function if instance is None else MethodType(function, instance)

@@ -1,6 +1,7 @@
 """`prepare`: observe a model, fix it in memory, and keep the fixes that hold."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from torch import nn
@@ -11,6 +12,7 @@ from traceready.preparation.candidates import Builder, Candidate
 from traceready.preparation.choosing import Chooser
 from traceready.preparation.comparing import Comparer
 from traceready.preparation.observing import observe
+from traceready.preparation.replacing import notes_on, patched, replacements_of
 from traceready.preparation.report import Changes
 from traceready.preparation.shadows import origin_of, uninstall
 from traceready.runtime import Call, backend_of, copy_model, unavailable
@@ -30,6 +32,7 @@ def prepare(
     targets: str | Iterable[str] = tuple(TARGETS),
     ignore: str | Iterable[str] = (),
     check: str | Iterable[str] | None = None,
+    patches: Mapping[Any, Any] | None = None,
 ) -> M:
     """Return a copy of `model`, on the same weights, that torch's stock tracers accept.
 
@@ -41,12 +44,15 @@ def prepare(
         ignore: The rules or topics to leave out.
         check: The targets to capture now, so that a fix that breaks one is dropped. The default
             is the quick ones for a small model, and none for a large one.
+        patches: Your own replacements for methods and functions, as `{Block.forward: mine}`.
+            They hold in the copy only. One that changes the result is refused.
 
     Returns:
         An eager instance of a subclass. `changes` gives the report on it.
     """
     with progress_shown():
-        ready = best_candidate(model, Call.of(model, args, kwargs), targets, ignore, check)
+        call = Call.of(model, args, kwargs)
+        ready = best_candidate(model, call, targets, ignore, check, patches=patches)
     return cast(M, ready.model)
 
 
@@ -58,6 +64,7 @@ def best_candidate(
     ignore: str | Iterable[str],
     check: str | Iterable[str] | None = None,
     in_memory: bool = True,
+    patches: Mapping[Any, Any] | None = None,
 ) -> Candidate:
     """`prepare`, for callers that also need to know which fixes it chose."""
     selection = Selection(
@@ -67,15 +74,25 @@ def best_candidate(
     for target in checked or ():
         if reason := unavailable(target):
             raise TracereadyError(f"cannot check {target}: {reason}")
+    origin = origin_of(model)
+    earlier = origin.shadows.patches.replacements if origin else {}
+    replacements = {**earlier, **replacements_of(patches)}
     original = _unprepared(model)
     run = observe(original, call)
-    comparer = Comparer(original, run)
+    comparer, compared = Comparer(original, run), list[str]()
+    if replacements:
+        with preserved(model):
+            reference, *compared = patched(original, run, replacements)
+        comparer = Comparer(reference, replace(run, trial=replace(run.trial, original=reference)))
     comparer.deadline.is_waived = checked is not None
     if checked is None:
         quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
         checked = tuple(quick) if run.example.is_small else ()
     with preserved(model):
-        return Chooser(Builder(original, run, selection), comparer).choose(checked)
+        chosen = Chooser(Builder(original, run, selection, replacements), comparer).choose(checked)
+    chosen.changes.patched = notes_on(replacements)
+    chosen.changes.checked[:0] = compared
+    return chosen
 
 
 def changes(model: nn.Module) -> Changes:

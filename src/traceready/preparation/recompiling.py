@@ -12,6 +12,7 @@ from traceready.preparation.defining import Recipe, recipe_of
 from traceready.preparation.files import SourceFile, read
 from traceready.preparation.patches import Patches
 from traceready.preparation.references import named_from_forward
+from traceready.preparation.relevance import computing_functions
 from traceready.source import SourceError
 
 
@@ -26,7 +27,9 @@ class Recompiler:
     def codes(self, model: nn.Module, forward: FunctionType) -> dict[FunctionType, CodeType]:
         """For each such function, new code that fits its closure."""
         found = {}
-        for function in named_from_forward(model, self._patches.revisions, forward):
+        revisions = self._patches.revisions
+        ran = computing_functions(revision.file for revision in revisions.values())
+        for function in dict.fromkeys([*named_from_forward(model, revisions, forward), *ran]):
             old = function.__code__
             if (key := (old.co_filename, old)) not in self._codes:
                 self._codes[key] = None

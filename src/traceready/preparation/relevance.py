@@ -7,7 +7,7 @@ from torch import nn
 
 from traceready.analysis.scopes import Function
 from traceready.analysis.values import Kind, Value
-from traceready.preparation.files import SourceFile
+from traceready.preparation.files import SourceFile, loaded_modules
 from traceready.preparation.references import named_from_forward
 from traceready.runtime.reachable import user_classes, words_of
 
@@ -43,6 +43,22 @@ def relevant(model: nn.Module, files: dict[str, SourceFile]) -> set[tuple[str, s
         return (path, key) in computing or _names_a_numeric_module(function)
 
     return computing | set(map(place, named_from_forward(model, files, is_followed=is_followed)))
+
+
+def computing_functions(files: Iterable[SourceFile]) -> Iterator[FunctionType]:
+    """The top-level functions and methods that ran and compute.
+
+    No name leads to some of them: a registry has them, or they belong to an argument's class.
+    """
+    modules = loaded_modules()
+    for file in files:
+        names = getattr(modules.get(file.path), "__dict__", {})
+        for function in file.module.functions:
+            if function.name != "__init__" and _computes(function, file, False):
+                owner = names.get(function.cls.name) if function.cls else None
+                found = (vars(owner) if isinstance(owner, type) else names).get(function.name)
+                if isinstance(found, FunctionType) and file.definition(found.__code__) is function:
+                    yield found
 
 
 def _computes(function: Function, file: SourceFile, is_of_a_layer: bool) -> bool:

@@ -50,6 +50,8 @@ class Changes:
     notes: list[str] = field(default_factory=list)
     script_fallback: str | None = None
     """Why direct scripting failed, once `torch.jit.script` has compiled the FX graph instead."""
+    patched: list[Note] = field(default_factory=list)
+    """The user's own patches."""
 
     @property
     def diff(self) -> str:
@@ -68,13 +70,14 @@ class Changes:
             for finding, _ in file.applied
         ]
         sections = {
+            "Patched": self.patched,
             "Fixed": fixed,
             "Assumed": self.assumed,
             "Dropped": self.dropped,
             "Left": self.left,
             "Static values": self.guards,
         }
-        lines = [self.diff or "No code was changed.\n"]
+        lines = [self.diff or f"No {'other ' * bool(self.patched)}code was changed.\n"]
         for title, notes in sections.items():
             if notes:
                 lines += [f"{title}:", *(f"  {note}" for note in dict.fromkeys(notes))]

@@ -2,9 +2,9 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from operator import attrgetter
@@ -16,19 +16,22 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.runtime.axes import Axes, Dims, as_dims
-from traceready.runtime.call import Call, Resize
+from traceready.runtime.call import Axis, Call, Resize
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_model, load_buffers
 from traceready.runtime.locations import Location, Locator, enter, summarise
 from traceready.runtime.preserving import preserved
 from traceready.runtime.sandbox import quiet, sandbox
 from traceready.runtime.steps import Step, module_steps
-from traceready.targets import TARGETS, parse_targets
+from traceready.targets import SCRIPT, TARGETS, parse_targets
 
 CAPTURE_SEED = 0
 
 FrozenValues = Iterable[tuple[str, Location]]
 """Values that a graph has kept from the example: each in words, and the line that took it."""
+
+Blockers = Iterable[tuple[str, Location]]
+"""What stops a capture: each thing in words, and its line."""
 
 
 class CaptureError(TracereadyError):
@@ -59,6 +62,8 @@ class Backend(ABC):
     """A target whose graph `capture` may take in place of a model that this one refuses."""
     takes_axes = False
     """Whether the tracer has to be told which axes are dynamic."""
+    opens_objects = False
+    """Whether a program takes the tensors out of an object, so that it cannot change the object."""
     follows_mode = True
     """Whether a program accepts `train()` and `eval()`."""
     is_movable = True
@@ -85,9 +90,22 @@ class Backend(ABC):
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
         """Run torch's tracer. `model` and `call` are copies, which it may change."""
 
-    def best_program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
+    def best_program_of(self, model: nn.Module, call: Call, dims: Dims, **settings: Any) -> Any:
         """The same for `capture`, which need not behave as torch's tracer does by default."""
         return self.program_of(model, call, dims)
+
+    @property
+    def settings(self) -> set[str]:
+        """The options of torch's own function that `capture` takes for this target."""
+        return set()
+
+    def checked(self, call: Call, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Raise if `settings` cannot be met. Returns the options of `verify` that they imply."""
+        return {}
+
+    def blockers(self, model: nn.Module, call: Call, dims: Dims) -> Blockers:
+        """After a failure: all that stands in the way, if the tracer can go on past the first."""
+        return ()
 
     def recognises(self, program: Any) -> bool:
         """Whether `program` is one of this target's. Nothing is imported to find out."""
@@ -113,16 +131,33 @@ class Backend(ABC):
         program.to(device)
         return program
 
-    def save(self, program: Any, file: Path) -> Any:
+    def save(self, program: Any, file: Path, **settings: Any) -> Any:
         """Write the program, and return it as the file gives it back: None if it cannot differ."""
         torch.save(program, file)
         return torch.load(file, weights_only=False)
+
+    def load(self, file: Path, call: Call) -> Any:
+        """Read a program that any exporter has saved, and that is to take `call`."""
+        raise NotImplementedError
+
+    def unread(self, graph: "Captured") -> set[str]:
+        """The tensors of the example for which the graph has no input. Raises if it lacks one."""
+        return set()
+
+    def weights(self, program: Any) -> Iterable[tuple[str, torch.Tensor]]:
+        """The tensors that are stored in a program."""
+        module = self.module(program)
+        return module.state_dict().items() if module is not None else ()
+
+    def named(self, graph: "Captured", result: Any) -> Any:
+        """A result of the graph, with the names that it has for the parts."""
+        return result
 
     def imports(self, program: Any) -> list[str]:
         """The Python modules, other than torch's and Python's own, that a saved program needs."""
         return []
 
-    def align(self, got: dict[str, Any], want: dict[str, Any]) -> None:
+    def align(self, graph: "Captured", got: dict[str, Any], want: dict[str, Any]) -> None:
         """Edit a program's results and eager's, by path, where no program could return eager's."""
         return
 
@@ -142,9 +177,11 @@ class Backend(ABC):
         """Take out the checks that `best_program_of` has kept and torch's own graph lacks."""
         return
 
-    def name_last_outputs(self, program: Any, names: Sequence[str]) -> None:
-        """Name the outputs that hold the next state, for a target that keeps none."""
-        return
+    def name_axes(
+        self, graph: "Captured", names: Callable[[], Mapping[Axis, str]]
+    ) -> list[SizeCondition]:
+        """Give the axes their names, if a program has any. Returns the ties that this claims."""
+        return []
 
     def further_inputs(self, example: Call, others: list[Call], resize: Resize) -> list[Call]:
         """Calls that one graph must also get through. `others` are those that `verify` derived."""
@@ -185,8 +222,14 @@ class Captured:
     """The axes that `capture_graph` was to keep dynamic. None for a graph from elsewhere."""
     is_best: bool = False
     """Whether it is from `Backend.best_program_of`."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What that was given."""
     guarded: Sequence[SizeCondition] = ()
     """The conditions for which `Backend.guarded` has added a guard."""
+    input_names: Sequence[str] = ()
+    """The graph's name for each tensor of a call, where it has its own."""
+    outputs: Callable[[Any], Any] | None = None
+    """Turns a result of the graph into the model's, or into a part of that."""
 
     @property
     def backend(self) -> Backend:
@@ -208,7 +251,8 @@ class Captured:
             raise ValueError("the graph is not valid at these sizes")
         if kwargs.keys() == self.example.kwargs.keys():
             kwargs = {name: kwargs[name] for name in self.example.kwargs}
-        return self.runner(Call(args, kwargs, self.example.positions))
+        result = self.runner(replace(self.example, args=args, kwargs=kwargs))
+        return self.outputs(self.backend.named(self, result)) if self.outputs else result
 
     def copy(self) -> "Captured":
         """A graph with state of its own."""
@@ -256,21 +300,27 @@ def require_target(target: str) -> Backend:
 
 
 def capture_graph(
-    model: nn.Module, target: str, call: Call, axes: Axes | None = None, *, best: bool = False
+    model: nn.Module,
+    target: str,
+    call: Call,
+    axes: Axes | None = None,
+    *,
+    best: bool = False,
+    settings: Mapping[str, Any] = {},
 ) -> Captured:
     """Capture a copy of `model` as it is: in its present mode, on its device, with no fix.
 
-    `axes` are to stay dynamic. For `best`, see `Backend.best_program_of`.
+    `axes` are to stay dynamic. For `best` and `settings`, see `Backend.best_program_of`.
     Raises CaptureError if the tracer fails.
     """
     backend, dims = require_target(target), as_dims(axes or {}, call)
     subject = copy_model(model)
     locator = Locator(subject)
-    program_of = backend.best_program_of if best else backend.program_of
+    program_of = partial(backend.best_program_of, **settings) if best else backend.program_of
     try:
         with sandbox(CAPTURE_SEED), preserved(model):
             program = enter(program_of, subject, call.clone(), dims)
-            graph = Captured(target, program, call, axes=dims, is_best=best)
+            graph = Captured(target, program, call, axes=dims, is_best=best, settings=settings)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:
@@ -284,3 +334,20 @@ def adopt(program: Any, call: Call) -> Captured | None:
         return program
     backend = next((one for one in installed_backends() if one.recognises(program)), None)
     return Captured(backend.name, program, call) if backend else None
+
+
+def load_graph(file: Path, call: Call) -> Captured:
+    """Open a saved graph. A file that has no target's own suffix is taken for TorchScript."""
+    if not file.is_file():
+        raise TracereadyError(f"no such file: {file}")
+    known = {target.suffix: target.name for target in TARGETS.values()}
+    backend = require_target(known.get(file.suffix.lower(), SCRIPT))
+    try:
+        with quiet():
+            program = backend.load(file, call)
+    except Exception as error:
+        kinds = ", ".join(filter(None, known))
+        raise TracereadyError(
+            f"cannot read {file}, which must be {kinds} or TorchScript: {summarise(error)}"
+        ) from error
+    return adopt(program, call) or Captured(backend.name, program, call)

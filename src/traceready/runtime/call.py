@@ -1,8 +1,10 @@
 """The arguments of one call of a model."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -10,11 +12,15 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowing
+from traceready.runtime.containers import take_apart
 from traceready.runtime.copying import copy_value
 from traceready.runtime.locations import enter
-from traceready.runtime.private import flatten
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_MOST_SHOWN = 12
+
+VALUE = -1
+"""The axis of an int argument that may vary. Its value counts as a size."""
 
 
 def positional_names(model: nn.Module) -> list[str]:
@@ -34,14 +40,23 @@ class Call:
     kwargs: dict[str, Any]
     positions: tuple[str, ...]
     """The parameter name of each of `args`."""
+    numbers: tuple[str, ...] = ()
+    """The ints among the leaves that may vary."""
+    successors: tuple[tuple[str, str], ...] = ()
+    """For each argument that is a cache, its name and the path of the next one in the result."""
 
     @classmethod
     def of(cls, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None = None) -> Self:
-        """Name the arguments after `model.forward`. A lone tensor stands for a tuple of one."""
+        """Name the arguments after `model.forward`.
+
+        A lone tensor stands for a tuple of one, and a mapping for keyword arguments.
+        """
         if not isinstance(model, nn.Module):
             raise TracereadyError(f"expected a torch.nn.Module, got {type(model).__name__}")
         if isinstance(args, torch.Tensor):
             args = (args,)
+        if isinstance(args, Mapping) and kwargs is None:
+            args, kwargs = (), args
         if not isinstance(args, tuple | list):
             raise TracereadyError(f"args must be a tuple of arguments, got {type(args).__name__}")
         if not isinstance(kwargs, Mapping | None):
@@ -59,17 +74,22 @@ class Call:
     def leaves(self) -> dict[str, Any]:
         """Every value, tensor or not, with nested arguments taken apart."""
         arguments = self.arguments.items()
-        return {name + path: leaf for name, value in arguments for path, leaf in flatten(value)[0]}
+        return {name + path: leaf for name, one in arguments for path, leaf in take_apart(one)[0]}
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: leaf for name, leaf in self.leaves.items() if isinstance(leaf, torch.Tensor)}
 
-    @property
+    @cached_property
     def sizes(self) -> "dict[Axis, int]":
-        """The size of every axis of every tensor."""
-        tensors = self.tensors.items()
-        return {(name, i): size for name, tensor in tensors for i, size in enumerate(tensor.shape)}
+        """The size of every axis of every tensor, and the value of each of `numbers`.
+
+        They are read once, so ask before a model has changed the arguments.
+        """
+        leaves = self.leaves
+        shapes = ((name, t.shape) for name, t in leaves.items() if isinstance(t, torch.Tensor))
+        sizes = {(name, i): size for name, shape in shapes for i, size in enumerate(shape)}
+        return sizes | {(name, VALUE): leaves[name] for name in self.numbers if name in leaves}
 
     @property
     def device(self) -> torch.device:
@@ -80,7 +100,7 @@ class Call:
         """The same call with the named leaves exchanged."""
 
         def rebuilt(name: str, value: Any) -> Any:
-            leaves, rebuild = flatten(value)
+            leaves, rebuild = take_apart(value)
             return rebuild([new.get(name + path, leaf) for path, leaf in leaves])
 
         args = tuple(map(rebuilt, self.positions, self.args))
@@ -101,7 +121,19 @@ class Call:
         return enter(function, *self.args, **self.kwargs)
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={shape_text(t.shape)}" for name, t in self.tensors.items())
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        leaves = self.leaves
+        texts = {n: shape_text(t.shape) for n, t in leaves.items() if isinstance(t, torch.Tensor)}
+        texts |= {name: str(leaves[name]) for name in self.numbers if name in leaves}
+        firsts: dict[tuple[str, str], str] = {}
+        for name, text in texts.items():  # Of the many layers of a cache, one stands for all.
+            firsts.setdefault((re.split(r"[.[]", name)[0], text), name)
+        shown = firsts.values() if len(texts) > _MOST_SHOWN else texts
+        more = ", ..." if len(shown) < len(texts) else ""
+        return ", ".join(f"{name}={texts[name]}" for name in shown) + more
 
 
 Axis = tuple[str, int]
@@ -120,5 +152,5 @@ def _cloned(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.detach().clone()
     with swallowing("copying an argument, which is shared instead"):
-        return copy_value(leaf)  # Such as a cache object, which the model fills.
+        return copy_value(leaf)  # Such as an empty cache, which the model fills.
     return leaf

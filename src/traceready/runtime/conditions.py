@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from traceready.runtime.call import Axis
+from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.locations import Location
 from traceready.runtime.private import python_source
 
@@ -110,4 +110,4 @@ class SizeCondition:
 
 def size_text(axis: Axis) -> str:
     """An axis as Python reads it: `x.shape[2]`."""
-    return f"{axis[0]}.shape[{axis[1]}]"
+    return axis[0] if axis[1] == VALUE else f"{axis[0]}.shape[{axis[1]}]"

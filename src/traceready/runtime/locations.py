@@ -30,6 +30,9 @@ _TRACED_FRAME = re.compile(r"^(?P<path>\S.*)\((?P<line>\d+)\): \S+$", re.MULTILI
 _DUMP = re.compile(
     r"(?<=^output \d) \(.*\)(?= of traced region)|(?<=^Tracer cannot infer type of).*\n(?=:)", re.S
 )
+_AFTER_THE_CAUSE = ('File "', "Traceback (", "Framework stack", "User stack", "Hint:", "from user")
+_HOW_TO_DEBUG = re.compile(r""" For more information, run with TORCH_LOGS="[^"]*"\.?""")
+_LONGEST = 1500
 
 
 @dataclass(frozen=True)
@@ -166,11 +169,20 @@ def of_forward(model: nn.Module, path: str = "") -> Location | None:
 
 
 def summarise(error: BaseException) -> str:
-    """One line that says what went wrong, without torch's pages of advice."""
+    """What went wrong, in one line: the first paragraph, without torch's pages of advice."""
     *_, cause = _causes(error)
-    lines = [line.strip() for line in _DUMP.sub("", str(cause)).splitlines() if line.strip()]
+    lines = [line.strip() for line in _DUMP.sub("", str(cause)).strip().splitlines()]
     if lines and "TorchScript interpreter" in lines[0]:
-        return lines[-1][:300]
-    lines = list(takewhile(lambda line: not line.startswith('File "'), lines))
-    count = 2 if lines and lines[0].endswith(":") else 1  # The reason is on the next line.
-    return f"{type(cause).__name__}: {' '.join(lines[:count])}".rstrip(": ")[:300]
+        return _shortened(lines[-1])
+    kept: list[str] = []
+    for line in takewhile(lambda line: not line.startswith(_AFTER_THE_CAUSE), lines):
+        if not line and not kept[-1].endswith(":"):  # After a colon, the reason is yet to come.
+            break
+        kept += filter(None, [line])
+    text = _HOW_TO_DEBUG.sub("", " ".join(kept))
+    return _shortened(f"{type(cause).__name__}: {text}".rstrip(": "))
+
+
+def _shortened(text: str) -> str:
+    """Only a dump of values is so long. It ends after a word."""
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST].rsplit(' ', 1)[0]} ..."

@@ -38,6 +38,11 @@ def _paths(tree: Any, is_leaf: Callable[[Any], bool] | None) -> Iterator[str]:
     yield from (step + rest for step, part in steps for rest in _paths(part, is_leaf))
 
 
+def is_int(value: Any) -> bool:
+    """Whether it is an int, or what export has put in the place of one."""
+    return type(value) in (int, torch.SymInt, torch.export.dynamic_shapes._IntWrapper)
+
+
 def writes_to(tensor: torch.Tensor) -> int:
     """How often a tensor has been changed in place. One from inference mode keeps no count."""
     return 0 if tensor.is_inference() else int(tensor._version)

@@ -1,5 +1,6 @@
 """Run a model or a tracer without leaving a mark on the process."""
 
+import gc
 import io
 import logging
 import random
@@ -76,6 +77,19 @@ def items_overridden(state: dict[Any, Any], items: Mapping[Any, Any]) -> Iterato
         for name in items:
             state.pop(name, None)
         state.update(before)
+
+
+@contextmanager
+def older_objects_frozen() -> Iterator[None]:
+    """Keep the garbage collector off imported libraries, where it spends a sixth of the time."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

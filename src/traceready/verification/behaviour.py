@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.runtime import Backend, Call, quiet, seeded
-from traceready.runtime.private import flatten
+from traceready.runtime import Call, Captured, quiet, seeded
+from traceready.runtime.containers import take_apart
 from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.comparison import (
     Comparison,
@@ -19,6 +19,7 @@ from traceready.verification.comparison import (
     snapshot,
 )
 from traceready.verification.devices import exact_arithmetic
+from traceready.verification.structure import mapped
 
 INPUT, BUFFER, GRADIENT = "after the call, input ", "after the call, buffer ", "the gradient of "
 
@@ -29,7 +30,7 @@ class Behaviour:
 
     outputs: Leaves
     inputs: Leaves
-    """The inputs after the call."""
+    """The inputs after the call. What it put into a cache and also returned is only an output."""
     buffers: dict[str, torch.Tensor]
     """The buffers after the call, except those that changed shape: they are caches."""
     updated: set[str]
@@ -53,21 +54,31 @@ def behaviour_of(
         # The model may write into its input, which autograd forbids on a leaf.
         call = call.with_leaves({name: tensor.clone() for name, tensor in floats.items()})
         sources |= {f"input {name}": tensor for name, tensor in floats.items()}
-    before = _buffers(module)
+    before, given = _buffers(module), call.tensors
     with quiet(), seeded(seed), exact_arithmetic(), torch.set_grad_enabled(gradients):
         state = _random_state()
         output = call.apply(run)
         random = not torch.equal(state, _random_state())
         after = {n: b for n, b in _buffers(module).items() if before.get(n, b).shape == b.shape}
+        returned = _tensors(output)
+        inputs = {
+            INPUT + name: snapshot(tensor)
+            for name, tensor in call.tensors.items()
+            if tensor is given.get(name) or not any(tensor is one for one in returned)
+        }
         return Behaviour(
             leaves(output, "output", types=True),
-            {INPUT + name: snapshot(tensor) for name, tensor in call.tensors.items()},
+            inputs,
             after,
             {name for name in after if name in before and not _same(before[name], after[name])},
             random,
             module is None,
             _gradients(output, sources, seed) if gradients else {},
         )
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [leaf for _, leaf in take_apart(value)[0] if isinstance(leaf, torch.Tensor)]
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -87,9 +98,8 @@ def _random_state() -> torch.Tensor:
 def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
     """Pull a random cotangent back. A sum would not do: it is constant after a softmax."""
     sources = {name: tensor for name, tensor in sources.items() if tensor.requires_grad}
-    tensors = [leaf for _, leaf in flatten(output)[0] if isinstance(leaf, torch.Tensor)]
     terms = []
-    for index, tensor in enumerate(tensors):
+    for index, tensor in enumerate(_tensors(output)):
         if tensor.requires_grad:
             cotangent = torch.randn(
                 tensor.shape, generator=torch.Generator().manual_seed(seed + index)
@@ -107,10 +117,10 @@ def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
 
 
 def compare_behaviours(
-    got: Behaviour, want: Behaviour, tolerance: float | None, backend: Backend | None = None
+    got: Behaviour, want: Behaviour, tolerance: float | None, graph: Captured | None = None
 ) -> Comparison:
-    """Compare with eager's `want`. `backend` is that of the graph that gave `got`, if one did."""
-    result = compare_leaves(*paired(got, want, backend), tolerance)
+    """Compare with eager's `want`. `graph` is what gave `got`, unless a model did."""
+    result = compare_leaves(*paired(got, want, graph), tolerance)
     if got.gradients:
         more = compare_gradients(got.gradients, want.gradients, tolerance)
         result.differences += more.differences
@@ -119,19 +129,21 @@ def compare_behaviours(
     return result
 
 
-def paired(
-    got: Behaviour, want: Behaviour, backend: Backend | None = None
-) -> tuple[Leaves, Leaves]:
+def paired(got: Behaviour, want: Behaviour, graph: Captured | None = None) -> tuple[Leaves, Leaves]:
     """The outputs, inputs and buffers that are to be equal, under the same names on both sides."""
     mine, theirs = got.outputs, want.outputs
-    if backend:  # A graph returns plain tuples and dicts in place of the model's containers.
+    if graph:  # A graph returns plain tuples and dicts in place of the model's containers.
         mine, theirs = (
             {n: v for n, v in s.items() if not is_type_entry(n)} for s in (mine, theirs)
         )
-        backend.align(mine, theirs)
+        if not graph.outputs:
+            graph.backend.align(graph, mine, theirs)
+        else:
+            mine, theirs = mapped(mine, theirs)
     if not got.is_pure:
         names = [n for n in want.buffers if n in want.updated or n in got.updated]
-        mine = mine | got.inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
+        inputs = {n: t for n, t in got.inputs.items() if n in want.inputs or not graph}
+        mine = mine | inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
         theirs = theirs | want.inputs | {BUFFER + n: want.buffers[n] for n in names}
     return mine, theirs
 

@@ -11,6 +11,7 @@ import numpy
 import torch
 
 from traceready.runtime.call import shape_text
+from traceready.runtime.reachable import slots
 
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """The largest error allowed, as a share of the reference's largest magnitude."""
@@ -97,7 +98,8 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
         return [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
     if callable(value):
         return []
-    return [(f".{key}", part) for key, part in getattr(value, "__dict__", {}).items()]
+    held = getattr(value, "__dict__", {}) | slots(value)
+    return [(f".{key}", part) for key, part in held.items()]
 
 
 def snapshot(tensor: torch.Tensor) -> torch.Tensor:

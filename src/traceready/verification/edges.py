@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from traceready.runtime import Call
-from traceready.runtime.call import Axis
+from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Condition, Reason, Sizes, size_text
 from traceready.verification.decisions import Decision, Kind, Site
 from traceready.verification.naming import AxisNames
@@ -81,7 +81,8 @@ class EdgeFinder:
         """Add an input with size 1 on each ray, and one with size 1 everywhere."""
         rays = self.rays(self.runs.example)
         everywhere: Sizes = {axis: 1 for axes in self.groups for axis in axes}
-        for sizes in (*(ray.sizes(1) for ray in rays), everywhere):
+        zeros = [ray.sizes(0) for ray in rays if ray.axes[0][1] == VALUE]
+        for sizes in (*(ray.sizes(1) for ray in rays), everywhere, *zeros):
             with suppress(TooLarge):
                 if (run := self.runs.at(sizes)) and not run.error:
                     self.edges.append(Edge("a size of 1", run.call))

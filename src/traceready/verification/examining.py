@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.runtime import Backend
+from traceready.runtime import Captured
 from traceready.verification.behaviour import Behaviour, compare_behaviours, paired
 from traceready.verification.comparison import TOLERANCES, Leaves, compare_leaves, magnitude
 from traceready.verification.devices import attention_fast_path
@@ -32,18 +32,18 @@ class Examination:
         trial: Trial,
         index: int,
         got: Behaviour,
-        backend: Backend | None,
+        graph: Captured | None,
         tolerance: float | None,
     ) -> None:
         want = trial.expected[index]
         assert want is not None
         self.trial, self.index, self.got, self.want = trial, index, got, want
-        self.backend, self.tolerance = backend, tolerance
-        self.comparison = compare_behaviours(got, want, tolerance, backend)
+        self.graph, self.tolerance = graph, tolerance
+        self.comparison = compare_behaviours(got, want, tolerance, graph)
         self.notes: list[str] = []
         self.unsettled: set[str] = set()
         """The results of which ties or half precision left no value to compare."""
-        self._mine, self._theirs = paired(got, want, backend)
+        self._mine, self._theirs = paired(got, want, graph)
         self._widened: dict[str, float] = {}
         self._small: dict[str, SmallValues] = {}
 
@@ -53,10 +53,10 @@ class Examination:
         if self.comparison.equal or not any(isinstance(m, nn.MultiheadAttention) for m in modules):
             return
         if fast := self.trial.rerun(self.index, attention_fast_path(True)):
-            comparison = compare_behaviours(self.got, fast, self.tolerance, self.backend)
+            comparison = compare_behaviours(self.got, fast, self.tolerance, self.graph)
             if comparison.equal:
                 self.comparison = comparison
-                self._mine, self._theirs = paired(self.got, fast, self.backend)
+                self._mine, self._theirs = paired(self.got, fast, self.graph)
                 self.notes.append("it takes attention's fast path, as the model does under no_grad")
 
     def allow_low_precision(self) -> None:
@@ -152,7 +152,7 @@ class Examination:
 
     def check_small_values(self) -> None:
         """Find errors that only the size of other values in the same tensor has let through."""
-        if self.backend and self.backend.has_own_random and self.want.random:
+        if self.graph and self.graph.backend.has_own_random and self.want.random:
             return
         suspects = self._suspects()
         for seed in range(_ROUNDINGS):

@@ -1,8 +1,9 @@
 """From one example, derive inputs that a frozen size, value or branch cannot survive."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
+from operator import add
 from typing import Literal, Self
 
 import torch
@@ -13,10 +14,11 @@ from traceready.log import swallowed
 from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox
 from traceready.runtime.axes import allows
 from traceready.runtime.bounds import EagerInBounds
-from traceready.runtime.call import Axis
+from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Sizes
 from traceready.runtime.sandbox import is_out_of_memory
-from traceready.verification.values import fresh_like
+from traceready.verification.samples import Samples
+from traceready.verification.values import is_mask
 
 Dynamic = Literal["auto", "batch", "none"] | Axes
 
@@ -43,6 +45,8 @@ class Probe:
             for axis, size in enumerate(after[name].shape)
             if size != tensor.shape[axis]
         )
+        counts = [(name, VALUE) for name in example.numbers]
+        resized += tuple(axis for axis in counts if call.sizes.get(axis) != example.sizes[axis])
         return cls(label, call, resized, _form(call) != _form(example))
 
     def __str__(self) -> str:
@@ -75,7 +79,7 @@ def derive_inputs(
 
     `dynamic` says which axes to vary. `limit` caps the derived inputs, the most telling first.
     """
-    return Prober(model, example, dynamic, seed).derive(extra, limit)
+    return Prober(model, example, dynamic, seed, extra).derive(extra, limit)
 
 
 def _form(call: Call) -> dict[str, object]:
@@ -101,30 +105,43 @@ def _smaller(size: int) -> list[int]:
 class Prober:
     """Tries other sizes on a copy of the model, and learns which axes are tied to which."""
 
-    def __init__(self, model: nn.Module, example: Call, dynamic: Dynamic, seed: int) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        example: Call,
+        dynamic: Dynamic,
+        seed: int,
+        real: Sequence[Call] = (),
+        cached: Container[str] = (),
+    ) -> None:
+        """`real` are further calls that the model is known to accept. See `Samples`."""
         self.declared = None if isinstance(dynamic, str) else as_dims(dynamic, example)
         if self.declared is None and dynamic not in ("auto", "batch", "none"):
             choices = "auto, batch, none or axes by name"
             raise TracereadyError(f"dynamic must be {choices}, got {dynamic!r}")
         self.model, self.example, self.dynamic = copy_model(model), example, dynamic
         self.generator = torch.Generator().manual_seed(seed)
-        self.sizes = example.sizes
+        self.sizes, self.samples = example.sizes, Samples(example, real, cached)
         self.groups: list[list[Axis]] = []
         """The sets of axes that were found to change together."""
         self.sums: dict[Axis, tuple[Axis, Axis]] = {}
         """The axes that are as long as two others together."""
         self.unrun: list[Call] = []
         """The inputs on which the model ran out of memory."""
+        self._alone: dict[Axis, bool] = {}
 
-    def derive(self, extra: Sequence[Call] = (), limit: int | None = None) -> Probes:
+    def derive(self, extra: Sequence[Call | Probe] = (), limit: int | None = None) -> Probes:
         """See `derive_inputs`."""
         example = self.example
         derived = list(islice(self.probes(self._free_axes()), limit))
-        given = [Probe.of(f"your input {i}", call, example) for i, call in enumerate(extra, 1)]
+        given = [
+            one if isinstance(one, Probe) else Probe.of(f"your input {number}", one, example)
+            for number, one in enumerate(extra, 1)
+        ]
         axes = {name: dict(dims) for name, dims in (self.declared or {}).items()}
         for name, axis in (axis for probe in (*derived, *given) for axis in probe.resized):
             axes.setdefault(name, {}).setdefault(axis, torch.export.Dim.AUTO)
-        ordered = {n: dict(sorted(axes[n].items())) for n in example.tensors if n in axes}
+        ordered = {n: dict(sorted(axes[n].items())) for n in example.leaves if n in axes}
         return Probes((Probe("the example", example), *derived, *given), ordered)
 
     def _free_axes(self) -> list[Axis]:
@@ -134,11 +151,12 @@ class Prober:
         leading = [axis for axis in self.sizes if axis[1] == 0 and self.dynamic != "none"]
         if self.dynamic != "auto":
             return [axis for axis in leading if self.sizes[axis] == self.sizes[leading[0]]]
-        return leading + [axis for axis, size in self.sizes.items() if axis[1] and size > 1]
+        inner = (axis for axis in self.sizes if axis[1])
+        return leading + [a for a in inner if self.sizes[a] > 1 or self.samples.varies(a)]
 
     def _find_sums(self, free: list[Axis]) -> None:
         """Keep each sum of the example for which both parts can grow along with the whole."""
-        for whole, *parts in possible_sums(self.sizes, free):
+        for whole, *parts in possible_sums(self.samples.history, free):
             is_part = any(whole in pair for pair in self.sums.values())
             if is_part or not self.sums.keys().isdisjoint([whole, *parts]):
                 continue
@@ -146,6 +164,27 @@ class Prober:
             left = [axis for axis in free if axis not in self.sums]
             if not all(self._grow(part, left, []) for part in parts if part in free):
                 del self.sums[whole]
+
+    def are_tied(self, first: Axis, second: Axis) -> bool:
+        """Whether two axes have the same size in each call that the model is meant for."""
+        if self.samples.history[first] != self.samples.history[second]:
+            return False
+        if first in self.sums or second in self.sums:
+            return self.sums.get(first) == self.sums.get(second)
+        if not any(first in axes and second in axes for axes in self.groups):
+            return False
+        return self.samples.varies(first) or not (self._is_alone(first) or self._is_alone(second))
+
+    def _is_alone(self, axis: Axis) -> bool:
+        """Whether it can shrink and grow by itself. A model may pad a mask, but that is no use."""
+        if axis not in self._alone:
+            group = next(axes for axes in self.groups if axis in axes)
+            tensors = self.example.tensors
+            has_mask = any(is_mask(tensors[name]) for name, _ in group if name in tensors)
+            size = self.sizes[axis]
+            tries = (self.attempt("", {axis: other}) for other in (2 * size, max(size // 2, 2)))
+            self._alone[axis] = not has_mask and all(tries)
+        return self._alone[axis]
 
     def untied(self) -> Iterator[Call]:
         """For each sum, an input that breaks it, in case it holds in the example only by chance."""
@@ -201,10 +240,12 @@ class Prober:
     def _companions(self, axis: Axis, left: list[Axis]) -> list[list[Axis]]:
         """Guesses at which axes are tied to `axis`: as ids and their mask are, or in proportion,
         as the levels of a feature pyramid are."""
-        alike = [other for other in left if self.sizes[other] == self.sizes[axis]]
-        ranks = {name: tensor.dim() for name, tensor in self.example.tensors.items()}
+        history = self.samples.history
+        alike = [other for other in left if history[other] == history[axis]]
+        ranks = {name: getattr(leaf, "ndim", 0) for name, leaf in self.example.leaves.items()}
         from_end = axis[1] - ranks[axis[0]]
         return [
+            *[alike] * self.samples.varies(axis),
             [other for other in alike if other[1] == axis[1]],
             [other for other in alike if other[1] - ranks[other[0]] == from_end],
             [axis],
@@ -262,11 +303,9 @@ class Prober:
         """An input with fresh values and these sizes, if they are allowed."""
         if not self.allows(sizes):
             return None
-        sizes, tensors = self.completed(sizes), {}
-        for name, tensor in self.example.tensors.items():
-            shape = [sizes[name, axis] for axis in range(tensor.dim())]
-            tensors[name] = fresh_like(tensor, shape, scale, self.generator)
-        return self.example.with_leaves(tensors)
+        sizes, example = self.completed(sizes), self.example
+        tensors = {n: self.samples.fresh(n, sizes, scale, self.generator) for n in example.tensors}
+        return example.with_leaves(tensors | {n: sizes[n, VALUE] for n in example.numbers})
 
     def attempt(self, label: str, sizes: Mapping[Axis, int], scale: float = 1) -> Probe | None:
         """The same as a probe, if the model accepts it."""
@@ -283,20 +322,23 @@ class Prober:
         return Probe.of(label, call, self.example)
 
 
-def possible_sums(sizes: Sizes, free: list[Axis]) -> Iterator[tuple[Axis, Axis, Axis]]:
+def possible_sums(
+    history: Mapping[Axis, tuple[int, ...]], free: list[Axis]
+) -> Iterator[tuple[Axis, Axis, Axis]]:
     """Axes as long as two others together, in three tensors, like a mask over old and new tokens.
 
-    Of the parts that look alike, such as the layers of a cache, one stands for all.
+    `history` has the sizes in each known call. Of the parts that look alike, such as the layers
+    of a cache, one stands for all.
     """
-    parts = [axis for axis, size in sizes.items() if axis[1] and (axis in free or size == 1)]
-    kinds = {(sizes[axis], axis[1]): axis for axis in reversed(parts) if sizes[axis]}
+    parts = [axis for axis, sizes in history.items() if axis[1] and (axis in free or sizes[0] == 1)]
+    kinds = {(history[axis], axis[1]): axis for axis in reversed(parts) if history[axis][0]}
     for whole in (axis for axis in free if axis[1]):
         for first, second in combinations(reversed(kinds.values()), 2):
             is_apart = len({whole[0], first[0], second[0]}) == 3
-            is_sum = sizes[whole] == sizes[first] + sizes[second]
+            is_sum = history[whole] == tuple(map(add, history[first], history[second]))
             if is_apart and is_sum and (first in free or second in free):
                 yield whole, first, second
 
 
 def _size(probe: Probe, axis: Axis) -> int:
-    return probe.call.tensors[axis[0]].shape[axis[1]]
+    return probe.call.sizes[axis]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from traceready.log import swallowed
-from traceready.runtime import Backend, Captured, load_buffers, summarise
+from traceready.runtime import Captured, load_buffers, summarise
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import (
     BUFFER,
@@ -158,7 +158,7 @@ class Judge:
         """Run `subject` on one input that the original accepts. Returns the fault, if any."""
         probe, want = trial.probes[index], trial.expected[index]
         assert want is not None
-        backend = subject.backend if isinstance(subject, Captured) else None
+        graph = subject if isinstance(subject, Captured) else None
         module = subject.module if isinstance(subject, Captured) else subject
         try:
             got = behaviour_of(subject, module, probe.call, trial.seed_of(index), trial.gradients)
@@ -167,7 +167,7 @@ class Judge:
             if is_out_of_memory(error):
                 self.not_run(f"{probe}: it ran out of memory")
                 return None
-            verdict = Verdict.STATIC if backend and probe.other_form else Verdict.FAILS
+            verdict = Verdict.STATIC if graph and probe.other_form else Verdict.FAILS
             fault = Fault(verdict, summarise(error), trial, index, subject, None, error, remark)
             if module is not None:  # Keep in step with the original's state.
                 load_buffers(module, {name: want.buffers[name] for name in want.updated})
@@ -178,8 +178,8 @@ class Judge:
                 self.excused += [] if is_arm else [probe]
                 return None
         else:
-            comparison = self._examine(trial, index, got, backend)
-            own_random = bool(backend and backend.has_own_random and want.random)
+            comparison = self._examine(trial, index, got, graph)
+            own_random = bool(graph and graph.backend.has_own_random and want.random)
             if not (found := self._unexplained(comparison, trial, index, own_random, remark)):
                 self.matched.append(probe)
                 return None
@@ -201,17 +201,17 @@ class Judge:
         self._doubts.append(reason)
 
     def _examine(
-        self, trial: Trial, index: int, got: Behaviour, backend: Backend | None
+        self, trial: Trial, index: int, got: Behaviour, graph: Captured | None
     ) -> Comparison:
         """Compare one run with the original's. Only a strict check in eager allows no freedom."""
         is_default = self.forgives_rounding or self.tolerance is None
-        examination = Examination(trial, index, got, backend, self.tolerance)
-        if backend or self.forgives_rounding:
+        examination = Examination(trial, index, got, graph, self.tolerance)
+        if graph or self.forgives_rounding:
             examination.allow_fast_path()
-            if backend and is_default:
+            if graph and is_default:
                 examination.allow_low_precision()
         examination.check_small_values()
-        if backend or self.forgives_rounding:
+        if graph or self.forgives_rounding:
             examination.allow_ties()
         for note in examination.notes:
             self.note(note)

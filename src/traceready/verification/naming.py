@@ -1,12 +1,14 @@
 """Say conditions in plain words, with the names that people use for axes."""
 
 import operator
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from traceready.runtime import Call, Dims
-from traceready.runtime.call import Axis
+from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Condition, SizeCondition, size_text
+from traceready.verification.inputs import Prober
 from traceready.verification.solving import turning_points
 
 _LONGEST = 120
@@ -20,7 +22,7 @@ class AxisNames:
         self._names: dict[Axis, str] = {}
         meant: dict[str, list[Axis]] = {}
         for name, dims in varied.items():
-            is_image = example.tensors[name].dim() == 4 and 1 not in dims and 3 in dims
+            is_image = _is_image(name, dims, example)
             usual = {0: "batch"} | ({2: "height", 3: "width"} if is_image else {})
             for axis, dim in dims.items():
                 if (own := getattr(dim, "__name__", "")).isidentifier():
@@ -35,6 +37,30 @@ class AxisNames:
 
     def __call__(self, axis: Axis) -> str:
         return self._names.get(axis) or size_text(axis)
+
+
+def _is_image(name: str, dims: Collection[int], example: Call) -> bool:
+    return getattr(example.leaves[name], "ndim", 0) == 4 and 1 not in dims and 3 in dims
+
+
+def labels(prober: Prober, varied: Dims, past: Collection[Axis]) -> dict[Axis, str]:
+    """A name for each axis that varies, for a file. Axes that are tied have the same."""
+    example = prober.example
+    axes = [(name, axis) for name, dims in varied.items() for axis in dims if axis != VALUE]
+    declared = {axis: getattr(varied[axis[0]][axis[1]], "__name__", "") for axis in axes}
+    names = {axis: name for axis, name in declared.items() if name}
+    for name, axis in (one for one in axes if one not in names):
+        tied = [one for one in axes if prober.are_tied((name, axis), one)]
+        word = "batch" if axis == 0 else "length"
+        if axis and _is_image(name, varied[name], example):
+            word = "height" if axis == 2 else "width"
+        elif (name, axis) in past or (name, axis) in prober.sums:
+            word = "past_length" if (name, axis) in past else "total_length"
+        own = "_".join(re.findall(r"[^\W_]+", name))
+        words = (word, f"{own}_{word}", f"{own}_axis_{axis}")
+        free = next((one for one in words if one not in names.values()), words[-1])
+        names[name, axis] = next((names[one] for one in tied if one in names), free)
+    return names
 
 
 def in_words(

@@ -8,6 +8,7 @@ import torch
 
 from traceready.errors import TracereadyError
 from traceready.verification.inputs import Dynamic
+from traceready.verification.structure import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class Options:
     targets: str | Iterable[str] | None = None
     """The captures to try. None means the default targets; an empty list compares in eager only."""
     inputs: Sequence[Any] = ()
-    """More inputs of your own: each a tuple of arguments, a dict of keywords, or a `Call`."""
+    """Real calls, as from a data loader: each a tuple of arguments, or a dict of keywords."""
     dynamic: Dynamic = "auto"
     """The axes to vary: all that the original lets vary, "batch", "none", or axes by name."""
     dynamic_shapes: Any = None
@@ -46,10 +47,16 @@ class Options:
     locate: bool = True
     """Search for the line at which a graph goes wrong."""
     seed: int = 0
+    input_names: Sequence[str] = ()
+    """For an ONNX graph with names of its own: its name for each tensor of the call, in order."""
+    outputs: Outputs | None = None
+    """For a graph whose results have another structure: a function that gives the model's from
+    them, or for each path in the model's result, the path in the graph's."""
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        known = [option.name for option in fields(cls)]
+    def of(cls, keywords: Mapping[str, Any], others: Iterable[str] = ()) -> Self:
+        """`others` are the further options that the caller takes, for the error to list."""
+        known = [*(option.name for option in fields(cls)), *sorted(others)]
         if unknown := [name for name in keywords if name not in known]:
             raise TracereadyError(f"unknown option {unknown[0]!r}: choose from {', '.join(known)}")
         return cls(**keywords)

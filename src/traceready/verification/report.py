@@ -92,10 +92,10 @@ class Result:
 
 
 class VerificationError(AssertionError):
-    """Raised by `Report.raise_on_failure`. Its message is the table."""
+    """Raised by `Report.raise_on_failure`. Its message has the causes, and then the table."""
 
     def __init__(self, report: "Report") -> None:
-        super().__init__(f"verification failed\n{report}")
+        super().__init__(f"verification failed: {report._causes_first()}")
         self.report = report
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,6 +160,20 @@ class Report:
         return json.dumps(self.to_dict(), indent=2)
 
     def __rich__(self) -> RenderableType:
+        explanations = (part for result in self.results for part in _explanation(result))
+        return Group(self._table(), *explanations, "", *map(Text, self._footer()))
+
+    def _causes_first(self) -> str:
+        """The same text for an error message, in which no line of a cause is broken."""
+        ordered = sorted(self.results, key=lambda result: not self._blocks(result))
+        texts = (
+            f"{result.name}: " + "\n  ".join([result.detail or result.verdict, *_lines(result)])
+            for result in ordered
+            if result.detail or _lines(result) or self._blocks(result)
+        )
+        return "\n\n".join([*texts, plain(Group(self._table(), "", *map(Text, self._footer())))])
+
+    def _table(self) -> RenderableType:
         rows = table("check", "verdict", "runs", "max error", "relative")
         for result in self.results:
             figures = (result.absolute_error, result.relative_error)
@@ -169,13 +183,11 @@ class Report:
                 str(result.compared or "-"),
                 *("-" if figure is None else f"{figure:.1e}" for figure in figures),
             )
-        parts: list[RenderableType] = [rows]
-        for result in self.results:
-            parts += _explanation(result)
-        return Group(*parts, "", *map(Text, self._footer()))
+        return rows
 
     def _footer(self) -> Iterator[str]:
-        varied = "; ".join(f"{name} {list(axes)}" for name, axes in self.axes.items()) or "none"
+        axes = [f"{name} {list(axes)}" for name, axes in self.axes.items()]
+        varied = "; ".join(_first_of(axes)) or "none"
         yield (
             f"{len(self.inputs)} input{'s' * (len(self.inputs) != 1)} on {self.device}, "
             f"torch {self.torch_version}. "
@@ -204,7 +216,7 @@ def _first_of(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_SHOWN], f"and {len(lines) - _MOST_SHOWN} more, which the JSON lists"]
 
 
-def _explanation(result: Result) -> list[RenderableType]:
+def _lines(result: Result) -> list[str]:
     lines = []
     for clue in result.clues:
         lines.append(f"{clue.location}: {clue.text}" if clue.location else clue.text)
@@ -218,7 +230,11 @@ def _explanation(result: Result) -> list[RenderableType]:
         lines.append(
             f"captured on the CPU, then moved: {result.moved.verdict}: {result.moved.detail}"
         )
-    if not lines and not result.detail:
+    return lines
+
+
+def _explanation(result: Result) -> list[RenderableType]:
+    if not (lines := _lines(result)) and not result.detail:
         return []
     heading = Text.assemble((f"{result.name}: ", "bold"), result.detail or result.verdict)
     return ["", heading, *(Padding(Text(line), (0, 0, 0, 2), expand=False) for line in lines)]

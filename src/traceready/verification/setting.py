@@ -1,8 +1,11 @@
 """Everything that the checks share: copies of the models on a device, inputs and trials."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,21 +13,27 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
-from traceready.runtime import Call, Dims, Locator, copy_model, declared_axes, set_mode
-from traceready.runtime.backend import Backend, Captured, adopt
-from traceready.runtime.call import Axis
+from traceready.runtime import Call, Dims, Locator, as_dims, copy_model, declared_axes, set_mode
+from traceready.runtime.axes import allows
+from traceready.runtime.backend import Backend, Captured, adopt, load_graph
+from traceready.runtime.call import VALUE, Axis
 from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES
+from traceready.verification.decoding import Decoding
 from traceready.verification.devices import CPU, choose_device
 from traceready.verification.fidelity import require_true_copies
+from traceready.verification.handover import returning
 from traceready.verification.inputs import Dynamic, Probe, Prober, Probes
 from traceready.verification.judging import Judge
 from traceready.verification.limits import Limits
+from traceready.verification.naming import labels
 from traceready.verification.options import Options
 from traceready.verification.report import EAGER
+from traceready.verification.samples import calls_of
 from traceready.verification.sensitivity import Sensitivity
 from traceready.verification.state import State
 from traceready.verification.steering import Effort
+from traceready.verification.structure import as_function
 from traceready.verification.trials import Trial
 from traceready.verification.validity import EdgeProbe, beyond_samples, edge_probes
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
@@ -38,11 +47,15 @@ class Setting:
     ) -> None:
         self.options = options
         self.notes: list[str] = []
+        if isinstance(candidate, str | PathLike):
+            candidate = load_graph(Path(candidate), example)
         self.graph: Captured | None = adopt(candidate, example)
         self.has_candidate = candidate is not None and self.graph is None
         if self.has_candidate and not isinstance(candidate, nn.Module):
             kind = type(candidate).__name__
-            raise TracereadyError(f"the candidate must be a Module or a captured graph, got {kind}")
+            raise TracereadyError(
+                f"the candidate must be a Module, a graph or its file, got {kind}"
+            )
         require_true_copies(example, original, candidate if self.has_candidate else None)
         self.original = self._own(original)
         self.candidate = self._own(candidate) if self.has_candidate else self.original
@@ -50,7 +63,12 @@ class Setting:
         if options.dynamic_shapes is not None:
             self._dynamic = declared_axes(original, example, options.dynamic_shapes)
         self.example = self._cast(example)
-        self.extra = [self._cast(_as_call(original, given)) for given in options.inputs]
+        self.extra = [self._cast(call) for call in calls_of(original, options.inputs)]
+        self.decoding = Decoding.find(self.original, self.example)
+        self.unrun: list[str] = []
+        """The inputs that could not be run, each with the reason."""
+        self._fit_to_graph()
+        self._free_ints()
         self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
         self.device = self._usable_device()
         self.probes = self._derive()
@@ -61,6 +79,68 @@ class Setting:
         """The model's decisions whose other side no check gets."""
         self._trials: dict[tuple[bool, bool], Trial] = {}
         self._sensitivities: dict[bool, Sensitivity] = {}
+
+    def _fit_to_graph(self) -> None:
+        """Give the example the cache that a given graph takes, and that graph the user's names."""
+        options, decoding = self.options, self.decoding
+        if self.graph is None:
+            if options.input_names or options.outputs:
+                raise TracereadyError("input_names and outputs are for a graph that you give")
+            return
+        outputs = as_function(options.outputs) if options.outputs else None
+        graph = replace(self.graph, input_names=options.input_names, outputs=outputs)
+        if decoding and not self.example.tensors.keys() >= decoding.later.tensors.keys():
+            self.example = decoding.later  # An empty cache has no tensors yet.
+        if decoding and decoding.settled:
+            blank = decoding.without_settled(self.example)
+            with suppress(TracereadyError):
+                if not graph.backend.unread(replace(graph, example=blank)):
+                    self.example = blank
+        self.graph = replace(graph, example=self.example) if decoding else graph
+        if decoding and not decoding.can_start_from(self.example):
+            self.unrun.append("the example: tensors of length 0 do not stand for its empty cache")
+        if decoding and not graph.backend.keeps_state and (altered := decoding.usual.altered):
+            self.unrun.append(f"later steps: the graph has no input for {altered[0]}")
+        if decoding and graph.backend.opens_objects and not outputs:  # As `capture` writes it.
+            names = decoding.usual.unreturned
+            self.original = self.candidate = returning(self.original, names, self.example)
+        if unread := ", ".join(sorted(self.graph.backend.unread(self.graph))):
+            self.notes.append(f"The graph has no input for {unread}.")
+
+    def _free_ints(self) -> None:
+        """Mark the ints that are declared to vary, and the counts in a cache."""
+        if isinstance(self._dynamic, str):
+            free = self.decoding.past if self.decoding and self._dynamic == "auto" else []
+        else:
+            free = [
+                (n, axis)
+                for n, axes in as_dims(self._dynamic, self.example).items()
+                for axis in axes
+            ]
+        leaves = self.example.leaves
+        numbers = tuple(name for name, axis in free if axis == VALUE and name in leaves)
+        self.example, *self.extra = (
+            replace(c, numbers=numbers) for c in (self.example, *self.extra)
+        )
+        if self.graph and numbers:
+            self.graph = replace(self.graph, example=replace(self.graph.example, numbers=numbers))
+
+    def _steps(self) -> list[Probe]:
+        """A few steps of decoding, as far as the axes that may vary allow."""
+        example, dynamic = self.example, self._dynamic
+        if not self.decoding or not example.tensors.keys() & self.decoding.moving:
+            return []
+        steps = [Probe.of(label, call, example) for label, call in self.decoding.steps(example)]
+        if dynamic == "auto" and not self.options.fixed_shapes:
+            return steps
+        dims = {} if isinstance(dynamic, str) else as_dims(dynamic, example)
+        fit = (p for p in steps if all(axis in dims.get(name, ()) for name, axis in p.resized))
+        return [probe for probe in fit if allows(dims, probe.call.sizes)]
+
+    @property
+    def labels(self) -> dict[Axis, str]:
+        """A name for each dynamic axis."""
+        return labels(self._prober, self.dynamic_axes, self.decoding.past if self.decoding else ())
 
     def _own(self, model: nn.Module) -> nn.Module:
         if any(map(nn.parameter.is_lazy, model.parameters())):
@@ -121,12 +201,17 @@ class Setting:
                 "The original runs on CUDA only, so no size was guessed but the batch."
             )
         model = on(self.original, where)
-        self._prober = Prober(model, self.example.to(where), dynamic, self.options.seed)
-        found = self._prober.derive(self.extra, self.options.samples)
-        self.unrun = [f"{call}: the original ran out of memory" for call in self._prober.unrun]
-        """The derived inputs that could not be run."""
+        steps = self._steps()
+        real = [*self.extra, *(step.call for step in steps)]
+        cached = {name for name, _ in self.decoding.past} if self.decoding else ()
+        example = self.example.to(where)
+        self._prober = Prober(model, example, dynamic, self.options.seed, real, cached)
+        found = self._prober.derive([*self.extra, *steps], self.options.samples)
+        self.given = len(real)
+        """How many of the inputs are not derived. They come last."""
+        self.unrun += [f"{call}: the original ran out of memory" for call in self._prober.unrun]
         models = [model, on(self.candidate, where)] if self.has_candidate else [model]
-        yours, effort = len(found.inputs) - len(self.extra), Effort()
+        yours, effort = len(found.inputs) - self.given, Effort()
         if self.options.samples is not None:
             effort = effort._replace(inputs=min(effort.inputs, self.options.samples - yours + 1))
         self.limits = Limits(models, self._prober, found, effort, self.options.seed)
@@ -190,8 +275,15 @@ class Setting:
         """As many of `probes` as `samples` allows, after the ordinary ones and `taken` others."""
         if self.options.samples is None:
             return list(probes)
-        derived = len(self.probes.inputs) - 1 - len(self.extra)
+        derived = len(self.probes.inputs) - 1 - self.given
         return list(probes[: max(self.options.samples - derived - taken, 0)])
+
+    def beyond(self, numbers: Iterable[int]) -> list[Probe]:
+        """Inputs on which one set of axes after the other is just longer than each number."""
+        groups = self._prober.groups
+        sizes = (dict.fromkeys(axes, number + 1) for number in numbers for axes in groups)
+        found = filter(None, (self._prober.attempt("another size", one) for one in sizes))
+        return [replace(probe, call=probe.call.to(self.device)) for probe in found]
 
     def further_probes(self, backend: Backend) -> list[Probe]:
         """The inputs that `backend` asks for."""
@@ -254,9 +346,3 @@ def on(model: nn.Module, device: torch.device) -> nn.Module:
     model = copy_model(model)
     model.to(device)
     return model
-
-
-def _as_call(model: nn.Module, given: Any) -> Call:
-    if isinstance(given, Call):
-        return given
-    return Call.of(model, (), given) if isinstance(given, Mapping) else Call.of(model, given)

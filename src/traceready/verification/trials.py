@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from traceready.log import swallowed, swallowing
-from traceready.runtime import copy_model, set_mode
+from traceready.runtime import Locator, copy_model, set_mode
 from traceready.runtime.backend import CAPTURE_SEED
 from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
@@ -34,6 +34,8 @@ class Trial:
     """Whether copies may use the original's weights. That rules out `noise`."""
     unrun: set[int] = field(default_factory=set, init=False)
     """The inputs on which the original ran out of memory."""
+    errors: dict[int, str] = field(default_factory=dict, init=False)
+    """What it raised on each input that it rejected, and where."""
     _resumed: tuple[int, nn.Module] | None = field(default=None, init=False, repr=False)
 
     def copy(self, model: nn.Module) -> nn.Module:
@@ -116,6 +118,7 @@ class Trial:
                 found[index] = behaviour_of(model, model, probe.call, seed, self.gradients)
             except Exception as error:
                 swallowed(f"running the original {self.describe(probe)}", error)
+                self.errors.setdefault(index, Locator(model).describe(error))
                 if is_out_of_memory(error):
                     self.unrun.add(index)
         return found

@@ -47,11 +47,16 @@ def is_mask(tensor: torch.Tensor) -> bool:
     return bool(zero.any() and not zero.all() and ((zero | one).all() or (zero | hidden).all()))
 
 
+def stretched(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A copy in another shape, in which each place has the value of the nearest."""
+    for axis, size in enumerate(shape):
+        tensor = tensor.index_select(axis, torch.arange(size) * tensor.shape[axis] // max(size, 1))
+    return tensor.clone()
+
+
 def _mask(mask: torch.Tensor, shape: Sequence[int], scale: float) -> torch.Tensor:
     """Stretch the mask, which keeps padding at its end and a triangle a triangle."""
-    for axis, size in enumerate(shape):
-        mask = mask.index_select(axis, torch.arange(size) * mask.shape[axis] // max(size, 1))
-    mask = mask.clone()
+    mask = stretched(mask, shape)
     first = mask.flatten()[0].item()
     if scale < 1 and (mask == first).all() and (first or mask.dtype == torch.bool):
         tail = mask[..., mask.shape[-1] * 2 // 3 :] if mask.dim() else mask

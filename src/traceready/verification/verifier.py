@@ -26,11 +26,13 @@ from traceready.verification.attributes import line_that_changes
 from traceready.verification.comparison import compare_leaves, leaves
 from traceready.verification.devices import exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
+from traceready.verification.foreign import changed_weight, other_structure
 from traceready.verification.inputs import Probe
 from traceready.verification.judging import Fault, Judge, Subject
 from traceready.verification.options import Options
 from traceready.verification.placement import check_moved, check_placement
 from traceready.verification.report import EAGER, PLACEMENT, Clue, Report, Result, Verdict
+from traceready.verification.samples import example_and_others
 from traceready.verification.setting import Setting
 from traceready.verification.trials import Trial
 from traceready.verification.validity import Validity, needed_guards
@@ -53,7 +55,7 @@ def verify(
 
     Args:
         original: The model whose eager results count as right. Nothing passed in is changed.
-        candidate: A changed model, or a graph that is captured or compiled already.
+        candidate: A changed model, a graph that is captured or compiled already, or its file.
             `verify(model, args)` leaves it out, and checks the model's own captures.
         args: The positional arguments of an example call.
         kwargs: Its keyword arguments.
@@ -62,12 +64,12 @@ def verify(
     Returns:
         A verdict for each check. A failed check does not raise.
     """
-    if isinstance(candidate, tuple | list | torch.Tensor):
+    if isinstance(candidate, tuple | list | torch.Tensor | Mapping):
         candidate, args, kwargs = None, candidate, kwargs if args is None else args
-    if args is None and kwargs is None:
+    example, others = example_and_others(original, args, kwargs, options.get("inputs", ()))
+    if args is None and kwargs is None and not example.arguments:
         raise TracereadyError("verify needs example arguments, as in verify(model, (x,))")
-    example = Call.of(original, () if args is None else args, kwargs)
-    verifier = Verifier(original, candidate, example, Options.of(options))
+    verifier = Verifier(original, candidate, example, Options.of(options | {"inputs": others}))
     return verifier.report(*(list(verifier.check(name))[-1] for name in verifier.checks))
 
 
@@ -116,7 +118,7 @@ class Verifier:
         """These results, with the inputs and the device that they speak of."""
         setting = self.setting
         inputs = [*setting.probes.inputs]
-        before_yours = len(inputs) - len(self.options.inputs)
+        before_yours = len(inputs) - setting.given
         inputs[before_yours:before_yours] = setting.edges
         return Report(
             results,
@@ -177,7 +179,13 @@ class Verifier:
             reason = f"the candidate is a graph for {own} already: give the model to capture it"
             return Result(name, Verdict.SKIPPED, reason), None, None
         judge = self.setting.judge(name)
-        validity = None
+        validity, given = None, self.setting.graph
+        if is_foreign := bool(given and given.axes is None and given.backend.is_portable):
+            assert given
+            problem, note = other_structure(given, next(self.setting.trials(name)))
+            if problem:
+                return Result(name, Verdict.INCONCLUSIVE, problem), None, None
+            judge.notes += filter(None, [note])
         try:
             if name == EAGER:
                 self._replay_eager(judge)
@@ -203,6 +211,9 @@ class Verifier:
             return replace(result, verdict=Verdict.WRONG, detail=mismatch), None, None
         if graph and graph.backend.is_portable and result.verdict is not Verdict.FAILS:
             result = self._with_state(result, graph)
+        if graph and is_foreign and not judge.is_settled:
+            if changed := changed_weight(graph, self.setting.original):
+                result = replace(result, verdict=Verdict.WRONG, detail=changed)
         return result, judge.fault, None if judge.is_settled else graph
 
     def _with_state(self, result: Result, graph: Captured) -> Result:
@@ -305,7 +316,9 @@ class Verifier:
         key = graph.target, repr(graph.axes), id(trial)
         if key not in self._again:
             model, call = trial.copy(self.setting.subject), trial.probes[0].call
-            again = capture_graph(model, graph.target, call, graph.axes, best=graph.is_best)
+            again = capture_graph(
+                model, graph.target, call, graph.axes, best=graph.is_best, settings=graph.settings
+            )
             self._again[key] = trial, again
         again = self._again[key][1]
         if graph.guarded and not again.guarded:
@@ -331,7 +344,8 @@ def _usable(trials: Iterable[Trial], judge: Judge) -> Iterator[Trial]:
         if judge.is_settled:
             return
         if trial.expected[0] is None:
-            judge.note(f"not compared {trial.describe(trial.probes[0])}: the original raises")
+            where = trial.describe(trial.probes[0])
+            judge.note(f"not compared {where}: the original raises {trial.errors[0]}")
         else:
             yield trial
 
@@ -340,7 +354,8 @@ def _replay_gradients(trial: Trial, subject: Subject, judge: Judge) -> None:
     if isinstance(subject, Captured) and subject.module is None:
         judge.note(f"gradients were not compared: {subject.target.upper()} has none")
     elif (want := trial.backward.expected[0]) is None:
-        judge.note("gradients were not compared: the original's backward pass raises")
+        reason = trial.backward.errors[0]
+        judge.note(f"gradients were not compared: the original's backward pass raises {reason}")
     else:
         if not any(gradient.any() for gradient in want.gradients.values()):
             judge.note("no gradient could be compared: the original's are all zero or absent")
@@ -349,7 +364,8 @@ def _replay_gradients(trial: Trial, subject: Subject, judge: Judge) -> None:
 
 def _failure(error: CaptureError) -> Result:
     clues = Clue.at(error.location, "capture stops here")
-    return Result(error.target, Verdict.FAILS, error.reason, clues=clues)
+    notes = tuple(getattr(error.__cause__, "__notes__", ()))
+    return Result(error.target, Verdict.FAILS, error.reason, clues=clues, notes=notes)
 
 
 def _has_weights(module: nn.Module, trial: Trial) -> bool:

@@ -1,5 +1,6 @@
 """One call from a model to a verified graph: prepare, capture, run the passes, verify."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -16,13 +17,17 @@ from traceready.runtime import Call, Captured, CaptureError, Dims, capture_graph
 from traceready.runtime.backend import require_target
 from traceready.runtime.ownership import searching_once
 from traceready.runtime.progress import announce, progress_shown
+from traceready.runtime.sandbox import older_objects_frozen
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
 from traceready.verification.judging import RAISES
+from traceready.verification.samples import example_and_others
 from traceready.verification.verifier import NOT_UPDATED
+from traceready.workflows.caches import Cache
+from traceready.workflows.drafts import draft_of, require_writable
 from traceready.workflows.explicit_state import ExplicitState, are_tensors
+from traceready.workflows.failures import blockers_of, with_remedies
 
-_NOT_FOR_CAPTURE = ("targets", "eager", "placement")
-_MOST_LEFT = 10
+_NOT_FOR_CAPTURE = ("targets", "eager", "placement", "outputs")
 
 
 def capture(
@@ -33,6 +38,9 @@ def capture(
     *,
     ignore: str | Iterable[str] = (),
     guards: bool = True,
+    patches: Mapping[Any, Any] | None = None,
+    first_step: bool = True,
+    f: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Any:
     """Prepare `model`, capture it, and return the graph once it has been compared with the model.
@@ -48,7 +56,12 @@ def capture(
         ignore: The rules or topics that `prepare` is not to apply.
         guards: False leaves out the guards that torch's own graph lacks, which for ONNX is all of
             them. The graph is then silently wrong outside the range that a warning gives.
-        **options: The options of `verify`. The axes in `dynamic_shapes` must stay dynamic.
+        patches: Your own replacements for methods and functions, as for `prepare`.
+        first_step: False has an ONNX graph take all of a cache as inputs, also the parts that it
+            would have to compute in the first step of decoding.
+        f: A file to save the graph in, once it has passed.
+        **options: The options of `verify`, and those of `torch.onnx.export` or
+            `torch.export.export`. The axes in `dynamic_shapes` must stay dynamic.
 
     Returns:
         torch's own GraphModule, ScriptModule, ExportedProgram or ONNXProgram.
@@ -56,9 +69,16 @@ def capture(
     Raises:
         VerificationError: No graph was equal to the model. The error has the report.
     """
-    with searching_once(), progress_shown():
-        call = Call.of(model, args, kwargs)
-        outcome = Capturer(model, call, target, ignore, options, guards).run()
+    with searching_once(), progress_shown(), older_objects_frozen():
+        if f is not None:
+            require_writable(Path(f))
+        call, options["inputs"] = example_and_others(model, args, kwargs, options.get("inputs", ()))
+        capturer = Capturer(model, call, target, ignore, options, guards, patches, first_step)
+        outcome = capturer.run()
+        if f is not None:
+            with draft_of(Path(f)) as draft:
+                capturer.save(outcome, draft.file).raise_on_failure()
+                draft.keep()
     for caveat in outcome.caveats:
         warnings.warn(f"traceready.capture: {caveat}", stacklevel=2)
     return outcome.graph.program
@@ -82,8 +102,14 @@ class Capturer:
         ignore: str | Iterable[str],
         options: Mapping[str, Any],
         guards: bool = True,
+        patches: Mapping[Any, Any] | None = None,
+        first_step: bool = True,
     ) -> None:
         self.backend, self.guards = require_target(target), guards
+        own = self.backend.settings
+        self._settings = {name: value for name, value in options.items() if name in own}
+        options = {name: value for name, value in options.items() if name not in own}
+        options |= self.backend.checked(example, self._settings)
         if not self.backend.is_portable:
             raise TracereadyError(f"{target} gives no graph to keep: use prepare, and then verify")
         if unfit := [name for name in options if name in _NOT_FOR_CAPTURE]:
@@ -91,10 +117,15 @@ class Capturer:
         if options.get("mode") == "both":
             raise TracereadyError("a graph is captured in one mode: give eval or train")
         usual = {"mode": "train" if model.training else "eval", "device": example.device}
-        self.options = Options.of(usual | dict(options) | {"targets": (), "placement": False})
-        ready = best_candidate(model, example, filter(None, (target, self.backend.via)), ignore)
-        self._left = ready.changes.left
-        self._verifier = Verifier(model, ready.model, example, self.options)
+        self.options = Options.of(usual | options | {"targets": (), "placement": False}, own)
+        self._cache = Cache(model, example, self.backend, self.options, first_step)
+        example, targets = self._cache.example, filter(None, (target, self.backend.via))
+        ready = best_candidate(model, example, targets, ignore, patches=patches)
+        dropped = ready.changes.dropped
+        self._left = [n._replace(reason=f"its fix was dropped, as {n.reason}") for n in dropped]
+        self._left += ready.changes.left
+        models = map(self._cache.returned_by, (model, ready.model))
+        self._verifier = Verifier(next(models), next(models), example, self.options)
         self._explicit = self._explicit_state()
         if made := self._explicit:
             self._verifier = Verifier(made.original, made.candidate, made.example, made.options)
@@ -120,7 +151,9 @@ class Capturer:
             announce(f"capturing for {self.backend.name}")
             try:
                 source = capture_graph(model, via, call).program if via else model
-                graph = capture_graph(source, self.backend.name, call, axes, best=True)
+                graph = capture_graph(
+                    source, self.backend.name, call, axes, best=True, settings=self._settings
+                )
                 graph = self._guarded(graph)
             except CaptureError as error:
                 refusals.append(self._verifier.report_failure(error))
@@ -131,27 +164,26 @@ class Capturer:
                 caveats += (
                     *self.backend.caveats(graph, model, refusal),
                     *self._limits(graph, report),
+                    *self._cache.caveats,
                 )
                 if self._explicit:
-                    self.backend.name_last_outputs(graph.program, self._explicit.outputs)
                     caveats += (self._explicit.caveat,)
                 return Outcome(graph, report, caveats)
             refusals.append(report)
-        raise VerificationError(replace(refusals[0], notes=(*refusals[0].notes, *self._advice())))
+        raise VerificationError(self._explained(refusals[0]))
 
     def save(self, outcome: Outcome, file: Path) -> Report:
         """Write the graph. Returns the report on what the file gives back, with the caveats."""
         graph, report, caveats = outcome
         try:
             with quiet():
-                loaded = self.backend.save(graph.program, file)
+                loaded = self.backend.save(graph.program, file, **self._settings)
         except Exception as error:
             problem = f"the {graph.target} graph is right, but torch cannot save and load it"
             raise TracereadyError(f"{problem}: {summarise(error)}") from error
         if loaded is not None:
-            conditions = report.results[
-                0
-            ].conditions  # A file keeps its guards, but not their lines.
+            # A file keeps its guards, but not their lines.
+            conditions = report.results[0].conditions
             report = self.judge(replace(graph, program=loaded))
             report = replace(report, results=(replace(report.results[0], conditions=conditions),))
         if needed := ", ".join(self.backend.imports(graph.program)):
@@ -187,7 +219,8 @@ class Capturer:
         """The graph with a guard for each of its conditions, unless the user wants none."""
         if not self.guards:
             self.backend.drop_checks(graph.program)
-        if not (missing := self._verifier.missing_guards(graph)):
+        ties = self.backend.name_axes(graph, lambda: self._setting.labels)
+        if not (missing := [*self._verifier.missing_guards(graph), *ties]):
             return graph
         if not self.guards:
             checked = [one for one in self.backend.size_conditions(graph) if one.is_guarded]
@@ -229,7 +262,13 @@ class Capturer:
             where = f" See {result.location}." if result.location else ""
             yield f"the graph raises at other sizes of these axes: {axes}.{where}"
 
-    def _advice(self) -> Iterator[str]:
+    def _explained(self, report: Report) -> Report:
+        setting, blockers = self._setting, []
+        if not report.results[0].compared and report.results[0].verdict is Verdict.FAILS:
+            announce("looking for all that stands in the way")
+            call = setting.probes.inputs[0].call
+            blockers = blockers_of(self.backend, setting.subject, call, setting.dynamic_axes)
         if self.options.mode == "train":
-            yield "The model is in train mode. To capture it for inference, call model.eval()."
-        yield from (f"prepare left {note}" for note in self._left[:_MOST_LEFT])
+            note = "The model is in train mode. To capture it for inference, call model.eval()."
+            report = replace(report, notes=(*report.notes, note))
+        return with_remedies(report, blockers, self._left)

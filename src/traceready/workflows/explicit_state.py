@@ -37,7 +37,8 @@ class _Pure(nn.Module):
             for key, (owner, name) in places.items():
                 setattr(owner, name, given[key].clone())
             result = self.model(*args, **kwargs)
-            return result, {key: getattr(*place).clone() for key, place in places.items()}
+            prefix = f"next_{self.argument}_"
+            return result, {prefix + key: getattr(*at).clone() for key, at in places.items()}
         finally:
             for owner, name in places.values():
                 setattr(owner, name, None)
@@ -65,14 +66,10 @@ class ExplicitState:
         self.example = self._with(self._example, self._later)
 
     @property
-    def outputs(self) -> list[str]:
-        """The names for the last outputs of the graph."""
-        return [f"next_{self._argument}_{key}" for key in self._paths]
-
-    @property
     def caveat(self) -> str:
         inputs = ", ".join(f"{self._argument}_{key}" for key in self._paths)
-        outputs, paths = ", ".join(self.outputs), ", ".join(self._paths.values())
+        outputs = ", ".join(f"next_{self._argument}_{key}" for key in self._paths)
+        paths = ", ".join(self._paths.values())
         return (
             f"the graph keeps no state, so it takes {inputs} and returns {outputs}. "
             f"Start from the model's {paths}, and feed each result back"

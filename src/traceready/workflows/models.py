@@ -6,12 +6,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from traceready.errors import TracereadyError
+from traceready.workflows.expressions import called, expression_in, value_of
+from traceready.workflows.published import LOADERS, package_for
+from traceready.workflows.revisions import Original
 from traceready.workflows.sources import OtherCopy, Source
 
 if TYPE_CHECKING:
@@ -20,9 +24,12 @@ if TYPE_CHECKING:
 
     from traceready.runtime import Call
 
-MODEL_HELP = "file.py:Name or package.module:Name, with literal arguments if any: 'a.py:Net(dim=8)'"
+MODEL_HELP = (
+    "file.py:Name or package.module:Name, with arguments if any: 'a.py:Net(Config(dim=8))'; "
+    "or a pretrained model: hf:OWNER/NAME or timm:NAME"
+)
 
-_MODEL = re.compile(r"(?P<source>[^(]+):(?P<factory>[\w.]+)(?P<arguments>\(.*\))?", re.DOTALL)
+_MODEL = re.compile(r"(?P<source>[^(]+):(?P<factory>[\w./-]+)(?P<arguments>\(.*\))?", re.DOTALL)
 _TENSOR = re.compile(r"(?P<shape>\d+(x\d+)*|scalar)(:(?P<dtype>\w+)(:(?P<limit>\d+))?)?")
 _KEYWORD = re.compile(r"(?P<name>[A-Za-z_]\w*)=(?P<value>.*)", re.DOTALL)
 _DEFAULT_LIMIT = 10
@@ -34,26 +41,23 @@ class ModelSpec:
 
     source: Source
     factory: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    arguments: ast.Call
+    is_published: bool = False
+    """Whether `factory` is known to be the name of a model on a hub."""
 
     @classmethod
     def parse(cls, text: str) -> "ModelSpec":
         match = _MODEL.fullmatch(text.strip())
         if not match:
             raise TracereadyError(f"cannot read the model {text!r}: expected {MODEL_HELP}")
-        try:
-            call = ast.parse("f" + (match["arguments"] or "()"), mode="eval").body
-            if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
-                raise ValueError
-            args = tuple(map(ast.literal_eval, call.args))
-            kwargs = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
-        except (SyntaxError, ValueError, TypeError):
+        call = expression_in("f" + (match["arguments"] or "()"))
+        if not isinstance(call, ast.Call):
             raise TracereadyError(
-                f"the arguments of {match['factory']} must be Python literals; "
-                "for anything else, name a function that builds the model"
-            ) from None
-        return cls(Source.find(match["source"]), match["factory"], args, kwargs)
+                f"the arguments of {match['factory']} must be Python literals, or names from its "
+                "module and calls of them; for anything else, name a function that builds the model"
+            )
+        package = package_for(match["source"])
+        return cls(Source.find(package or match["source"]), match["factory"], call, bool(package))
 
     def build(
         self, file: Path, load: Callable[[], ModuleType], checkpoint: str | None
@@ -66,20 +70,24 @@ class ModelSpec:
 
         with _reported(f"cannot import {file}"), seeded(0):
             module = load()
-        try:
-            factory = attrgetter(self.factory)(module)
-        except AttributeError:
-            raise TracereadyError(f"{module.__file__} has no {self.factory}") from None
         with _reported(f"cannot build {self.factory}"), seeded(0):
-            model = (
-                factory if isinstance(factory, nn.Module) else factory(*self.args, **self.kwargs)
-            )
+            model = self._factory(module)
+            if not isinstance(model, nn.Module):
+                model = called(model, self.arguments, module)
         if not isinstance(model, nn.Module):
             raise TracereadyError(f"{self.factory} gives a {type(model).__name__}, not a Module")
         model.eval()
         if checkpoint:
             load_checkpoint(model, checkpoint)
         return model
+
+    def _factory(self, module: ModuleType) -> Any:
+        if not self.is_published:
+            with suppress(AttributeError):
+                return attrgetter(self.factory)(module)
+        if loader := LOADERS.get(self.source.name):
+            return partial(loader, module, self.factory)
+        raise TracereadyError(f"{module.__file__} has no {self.factory}")
 
 
 class ModelSetup(NamedTuple):
@@ -114,12 +122,13 @@ def load_model(text: str, checkpoint: str | None = None) -> "nn.Module":
     return spec.build(spec.source.file, spec.source.load, checkpoint)
 
 
-def load_pair(text: str, place: Path, checkpoint: str | None) -> tuple["nn.Module", "nn.Module"]:
-    """The original, from the copy at `place`, and MODEL with the original's `state_dict`."""
+def load_pair(text: str, copy: Original, checkpoint: str | None) -> tuple["nn.Module", "nn.Module"]:
+    """The original, from `copy`, and MODEL with the original's `state_dict`."""
     spec = ModelSpec.parse(text)
-    other = OtherCopy(spec.source, place)
+    other = OtherCopy(spec.source, copy.place, copy.roots)
     with other.active():
         original = spec.build(other.file, other.load, checkpoint)
+        copy.require_code_of(original)
     # An import inside `forward` must find the original's modules too.
     running = ExitStack()
     original.register_forward_pre_hook(
@@ -141,29 +150,30 @@ def load_example(model: "nn.Module", inputs: Sequence[str], seed: int = 0) -> "C
     if not inputs:
         raise TracereadyError("the model needs an example: add --input, such as --input 2x3x64x64")
     generator = torch.Generator().manual_seed(seed)
-    args, kwargs = [], {}
+    args, kwargs, home = [], {}, sys.modules.get(type(model).__module__, torch)
     for text in inputs:
         if keyword := _KEYWORD.fullmatch(text):
-            kwargs[keyword["name"]] = _argument(keyword["value"], generator)
+            kwargs[keyword["name"]] = _argument(keyword["value"], generator, home)
         else:
-            args.append(_argument(text, generator))
+            args.append(_argument(text, generator, home))
     return Call.of(model, args, kwargs)
 
 
-def _argument(text: str, generator: "torch.Generator") -> Any:
+def _argument(text: str, generator: "torch.Generator", home: ModuleType) -> Any:
     from traceready.verification.weights import read_tensors
 
     if match := _TENSOR.fullmatch(text):
         return _tensor(match.groupdict(), generator)
     if text.endswith((".pt", ".pth")):
         return read_tensors(text)
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError):
+    node = expression_in(text)
+    if node is None or isinstance(node, ast.Name):  # A bare word is more likely a mistake.
         raise TracereadyError(
             f"cannot read the input {text!r}: expected a shape such as 2x3x64x64 or "
-            "2x16:int64:1000, a Python literal, or a .pt file"
-        ) from None
+            "2x16:int64:1000, a Python literal, a call such as DynamicCache(), or a .pt file"
+        )
+    with _reported(f"cannot build the input {text}"):
+        return value_of(node, home)
 
 
 def parse_dtype(name: str) -> "torch.dtype":

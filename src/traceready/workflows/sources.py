@@ -3,10 +3,8 @@
 import ast
 import io
 import linecache
-import subprocess
 import sys
-import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
@@ -149,7 +147,8 @@ def _import(source: Source) -> ModuleType:
 class OtherCopy:
     """Another version of a source, with modules of its own under the same names."""
 
-    def __init__(self, source: Source, place: Path) -> None:
+    def __init__(self, source: Source, place: Path, roots: Sequence[Path] = ()) -> None:
+        """`roots` are further folders of the copy that imports start from."""
         self.source = source
         self.file = place if place.is_file() else _counterpart(source.file, place)
         self.found = Source.of_file(self.file)
@@ -165,6 +164,8 @@ class OtherCopy:
             self._names |= _importable(folder) & (
                 _importable(source.root) | _importable(Path.cwd())
             )
+        self.folders += roots
+        self._names |= {name for root in roots for name in _importable(root)}
         self._names -= {"torch", "numpy", "traceready", *sys.stdlib_module_names}
 
     @contextmanager
@@ -204,31 +205,3 @@ def _counterpart(file: Path, folder: Path) -> Path:
         if (found := folder.joinpath(*file.parts[start:])).is_file():
             return found
     raise TracereadyError(f"{folder} has no copy of {file.name}")
-
-
-def locate_original(source: Source, against: str, scratch: Path) -> Path:
-    """The path that `--against` names. A git revision is unpacked into `scratch`."""
-    if Path(against).exists():
-        return Path(against).resolve()
-
-    def git(folder: Path, *arguments: str) -> bytes:
-        return subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, check=True
-        ).stdout
-
-    try:
-        top = Path(git(source.file.parent, "rev-parse", "--show-toplevel").decode().strip())
-        commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{against}^{{commit}}")
-        archive = git(top, "archive", commit.decode().strip())
-    except (subprocess.CalledProcessError, OSError):
-        raise TracereadyError(
-            f"--against {against}: neither a path nor a git revision for {source.file}"
-        ) from None
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        for member in files:
-            if member.isfile() and (content := files.extractfile(member)):
-                (scratch / member.name).parent.mkdir(parents=True, exist_ok=True)
-                (scratch / member.name).write_bytes(content.read())
-    if not (scratch / source.file.relative_to(top.resolve())).is_file():
-        raise TracereadyError(f"revision {against} has no {source.file.relative_to(top.resolve())}")
-    return scratch

@@ -58,7 +58,7 @@ class Compile(Backend):
 
 def _in_a_row(example: Call, axes: tuple[Axis, ...], resize: Resize, count: int) -> list[Call]:
     """Calls with `count` larger sizes of these axes, as close together as the model accepts."""
-    sizes = {(name, axis): example.tensors[name].shape[axis] for name, axis in axes}
+    sizes = {(name, axis): example.sizes[name, axis] for name, axis in axes}
     least = max(min(sizes.values()), 1)
 
     def grown(by: int) -> Call | None:

@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -14,7 +15,7 @@ from torch.export.graph_signature import InputKind
 from traceready.backends.export import private
 from traceready.runtime import Call, Location
 from traceready.runtime.backend import FrozenValues
-from traceready.runtime.call import Axis
+from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Reason, SizeCondition, size_text
 from traceready.runtime.copying import copy_program
 from traceready.runtime.locations import of_node
@@ -22,28 +23,37 @@ from traceready.runtime.nodes import guard_message
 
 
 def tensor_inputs(program: ExportedProgram, example: Call) -> dict[str, fx.Node]:
-    """The graph's node for each tensor of the call. Empty if they do not correspond."""
+    """The graph's node for each tensor and free int of a call. Empty if they do not correspond."""
     nodes, specs = program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs
     given = [n for n, spec in zip(nodes, specs, strict=True) if spec.kind is InputKind.USER_INPUT]
-    tensors = [node for node in given if torch.is_tensor(node.meta.get("val"))]
-    if len(tensors) != len(example.tensors):
-        return {}
     keywords = program.call_spec.in_spec.child(1).context or ()  # In the order of the capture.
     if set(keywords) == example.kwargs.keys():
-        example = Call(example.args, {k: example.kwargs[k] for k in keywords}, example.positions)
-    return dict(zip(example.tensors, tensors, strict=True))
+        example = replace(example, kwargs={k: example.kwargs[k] for k in keywords})
+    found: dict[str, fx.Node] = {}
+    for kind, names in (torch.Tensor, example.tensors), (torch.SymInt, example.numbers):
+        own = [node for node in given if isinstance(node.meta.get("val"), kind)]
+        if len(own) == len(names):
+            found |= zip((name for name in example.leaves if name in names), own, strict=True)
+    return found
 
 
 def conditions_of(program: ExportedProgram, example: Call) -> list[SizeCondition]:
     """All that export has assumed: in guards, in ranges, in checks, and of sizes below 2."""
     fakes = {name: node.meta["val"] for name, node in tensor_inputs(program, example).items()}
+    numbers = {(name, VALUE): fakes.pop(name) for name in example.numbers if name in fakes}
     sizes = {(name, i): size for name, fake in fakes.items() for i, size in enumerate(fake.shape)}
+    sizes |= numbers
     symbols, shapes = _symbols(sizes)
-    found = list(_recorded(program, private.shape_env_of(fakes.values())))
+    found = list(_recorded(program, private.shape_env_of([*fakes.values(), *sizes.values()])))
     found += [
         (test, Reason.NUMBER if test.rhs.is_number else Reason.OPERATOR, None) for test in shapes
     ]
     dynamic = {private.expressions(size)[1] for size in sizes.values() if not isinstance(size, int)}
+    found += [
+        (sympy.Ge(symbol, 0, evaluate=False), Reason.OPERATOR, None)
+        for symbol, axis in symbols.items()
+        if axis in numbers
+    ]
     for size, allowed in program.range_constraints.items():
         if allowed.lower > 2:
             found.append((size >= allowed.lower, Reason.OPERATOR, None))
@@ -131,7 +141,8 @@ def with_lower_bounds(
     with graph.inserting_before(first):
         for bound in bounds:
             name, axis = bound.axes[0]
-            size = add(torch.ops.aten.sym_size.int, inputs[name], axis)
+            size = inputs[name]
+            size = size if axis == VALUE else add(torch.ops.aten.sym_size.int, size, axis)
             holds = add(operator.ge, size, int(bound.test.rhs))
             add(private.ASSERT_SIZES, holds, guard_message(bound.written(size_text)))
     program.graph_module.recompile()

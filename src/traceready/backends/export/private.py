@@ -1,14 +1,16 @@
 """The private parts of export: its record of symbolic sizes, called a ShapeEnv."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from traceback import FrameSummary
 from typing import Any, TypeAlias
+from unittest import mock
 
 import torch
+from torch.utils import _pytree as pytree
 
 from traceready.runtime import Location, Locator, overridden
 from traceready.runtime.locations import in_text, is_user_file
@@ -22,9 +24,9 @@ ASSERT_CONTENTS = (torch.ops.aten._assert_async.msg, torch.ops.aten._assert_asyn
 
 
 def shape_env_of(values: Iterable[Any]) -> ShapeEnv | None:
-    """The record behind the symbolic sizes of these tensors, if they have any."""
+    """The record behind the symbolic sizes of these tensors and numbers, if they have any."""
     sizes: Iterable[Any] = (
-        size for value in values if torch.is_tensor(value) for size in value.shape
+        size for value in values for size in (value.shape if torch.is_tensor(value) else [value])
     )
     return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
 
@@ -95,3 +97,78 @@ def _asker() -> Any:
         frame = frame.f_back
     code = frame.f_code
     return FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False)
+
+
+def is_registered(kind: type) -> bool:
+    """Whether torch's trees take the instances of a class apart."""
+    return kind in pytree.SUPPORTED_NODES
+
+
+def register(
+    kind: type,
+    name: str,
+    split: Callable[[Any], tuple[dict[str, Any], Any]],
+    join: Callable[[Any, Any], Any],
+    as_text: Callable[[Any], str],
+    from_text: Callable[[str], Any],
+) -> None:
+    """Have them do that. `split` gives the attributes and the rest, which a file holds as text."""
+
+    def with_keys(value: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        named, rest = split(value)
+        return [(pytree.GetAttrKey(key), part) for key, part in named.items()], rest
+
+    def without_keys(value: Any) -> tuple[list[Any], Any]:
+        named, rest = split(value)
+        return list(named.values()), rest
+
+    pytree.register_pytree_node(
+        kind,
+        without_keys,
+        join,
+        serialized_type_name=name,
+        to_dumpable_context=as_text,
+        from_dumpable_context=from_text,
+        flatten_with_keys_fn=with_keys,
+    )
+
+
+def marked_int(value: int) -> Any:
+    """An int that can be a key of a `ShapesCollection`."""
+    return torch.export.dynamic_shapes._IntWrapper(value)
+
+
+def mend_keyword_guards(program: Any, arguments: Container[str]) -> None:
+    """A guard on what `**kwargs` took says `kwargs['x']`, which the program's module lacks."""
+    from torch.export.exported_program import _convert_guards_to_code, _get_shape_env
+
+    kinds: Any = torch._dynamo.source
+
+    def mended(source: Any) -> Any:
+        if not isinstance(source, kinds.ChainedSource):
+            return source
+        if isinstance(source.base, kinds.LocalSource) and source.base.local_name not in arguments:
+            key = getattr(source, "index", None)
+            return kinds.LocalSource(key) if isinstance(key, str) else source
+        return replace(source, base=mended(source.base))
+
+    if env := _get_shape_env(program.graph_module):
+        for sources in env.var_to_sources.values():
+            sources[:] = map(mended, sources)
+        program._guards_code = _convert_guards_to_code(program.graph_module)
+
+
+@contextmanager
+def contents_assumed(observe: Callable[[str], None]) -> Iterator[None]:
+    """As in a draft export, the example answers each test on contents. `observe` gets each."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    def assumed(env: Any, test: Any, outcome: Any) -> None:
+        is_number = not test.is_Boolean and not test.is_Relational
+        observe(f"Python needs a {'number' if is_number else 'decision'} from a tensor's contents")
+
+    with (
+        torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True),
+        mock.patch.object(ShapeEnv, "_log_real_tensor_propagation", assumed),
+    ):
+        yield

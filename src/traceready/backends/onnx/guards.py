@@ -14,6 +14,7 @@ import torch
 from torch import fx
 
 from traceready.backends.onnx.arithmetic import INT, Arithmetic
+from traceready.runtime.call import VALUE
 from traceready.runtime.conditions import SizeCondition, size_text
 from traceready.runtime.nodes import guard_message
 from traceready.runtime.private import apply_expression
@@ -67,7 +68,7 @@ def _holds(
     tracer = fx.proxy.GraphAppendingTracer(steps)
     proxies = {s: fx.Proxy(steps.placeholder(str(s)), tracer) for s in condition.variables}
     sizes = {
-        proxies[symbol].node: arithmetic.size(inputs[name], axis)
+        proxies[symbol].node: inputs[name] if axis == VALUE else arithmetic.size(inputs[name], axis)
         for symbol, (name, axis) in condition.variables.items()
     }
     return arithmetic.of_node(apply_expression(condition.test, proxies).node, sizes.get)

@@ -8,7 +8,9 @@ from torch.onnx._internal.exporter import _core
 from traceready.runtime import overridden
 
 
-def exported_in_parts(program: torch.export.ExportedProgram, **options: Any) -> tuple[Any, Any]:
+def exported_in_parts(
+    program: torch.export.ExportedProgram, optimize: bool = True, **options: Any
+) -> tuple[Any, Any]:
     """An ONNXProgram that has a function for each subgraph, and a function that finishes it.
 
     The exporter inlines those while it sets the opset, and thereby renames their values.
@@ -21,14 +23,14 @@ def exported_in_parts(program: torch.export.ExportedProgram, **options: Any) -> 
         return model
 
     with overridden(steps, convert_version=postponed):
-        result: Any = torch.onnx.export(
-            program, dynamo=True, verbose=False, optimize=False, **options
-        )
+        options = {"verbose": False} | options
+        result: Any = torch.onnx.export(program, dynamo=True, optimize=False, **options)
 
     def finish() -> None:
         for version in versions:
             result.model = steps.convert_version(result.model, version)
-        result.optimize()
+        if optimize:
+            result.optimize()
 
     return result, finish
 

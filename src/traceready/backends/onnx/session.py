@@ -3,15 +3,17 @@
 import ctypes
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from traceready.backends.onnx.names import arguments_for, results_for
+from traceready.errors import TracereadyError
 from traceready.runtime import Call
 
 _CUDA = "CUDAExecutionProvider"
-_ORIGINAL_NAME = "pkg.torch.onnx.original_node_name"  # What `input_names` has replaced.
 _NOT_IN_NUMPY = re.compile("bfloat16|float8")
 
 
@@ -25,8 +27,8 @@ def runs_on_cuda() -> bool:
 class Session:
     """Takes a call, and returns the graph's outputs as a flat list of tensors on the CPU."""
 
-    def __init__(self, model: Any, device: torch.device) -> None:
-        """`model` is the `onnx_ir.Model` of an ONNXProgram."""
+    def __init__(self, model: Any, device: torch.device, chosen: Sequence[str] = ()) -> None:
+        """`model` is the `onnx_ir.Model` of an ONNXProgram. For `chosen`, see `paths_of`."""
         import onnx_ir
         import onnxruntime
 
@@ -40,18 +42,11 @@ class Session:
             path = Path(folder, "model.onnx")  # One protobuf message holds at most 2 GB.
             onnx_ir.save(model, path, external_data="weights")
             self._session = onnxruntime.InferenceSession(path, options, providers)
-        self._aliases = {
-            value.name: value.metadata_props.get(_ORIGINAL_NAME, value.name)
-            for value in model.graph.inputs
-        }
+        self._inputs, self._chosen = inputs_of(model), chosen
 
     def __call__(self, call: Call) -> list[torch.Tensor]:
-        names = [entry.name for entry in self._session.get_inputs()]
-        values = _by_name(names, call) or _by_name([self._aliases[n] for n in names], call)
-        if not values:
-            values = list(call.tensors.values())
-            if len(names) > len(values):
-                values = list(_feedable(call).values())
+        given, paths = _feedable(call), paths_of(self._inputs, call, self._chosen)
+        names, values = [value.name for value in self._inputs], [given[path] for path in paths]
         feed = dict(zip(names, map(_to_runtime, values), strict=True))
         if any(_NOT_IN_NUMPY.search(entry.type) for entry in self._session.get_outputs()):
             return [_from_runtime(value) for value in self._session.run_with_ort_values(None, feed)]
@@ -65,23 +60,25 @@ def _feedable(call: Call) -> dict[str, torch.Tensor]:
     return {n: torch.as_tensor(v) for n, v in leaves if isinstance(v, torch.Tensor | int | float)}
 
 
-def _by_name(names: list[str], call: Call) -> list[torch.Tensor]:
-    """The argument for each input, or nothing unless each name picks one argument of its own."""
-    given = _feedable(call)
-    paths: list[str] = []
-    for name in map(_words, names):
-        # The exporter may put `kwargs_` before a name, and a number after it.
-        spellings = (name, name.removeprefix("kwargs_"), re.sub(r"_\d+$", "", name))
-        matches = ([path for path in given if _words(path) == one] for one in spellings)
-        if len(found := next(filter(None, matches), [])) != 1 or found[0] in paths:
-            return []
-        paths += found
-    return [given[path] for path in paths]
+def inputs_of(model: Any) -> list[Any]:
+    """Without the weights, which a file may list among its inputs."""
+    return [value for value in model.graph.inputs if value.name not in model.graph.initializers]
 
 
-def _words(name: str) -> str:
-    """A path as the exporter spells it: `batch['Image'][0]` becomes `batch_image_0`."""
-    return "_".join(re.findall("[a-z0-9]+", name.lower()))
+def paths_of(inputs: Sequence[Any], call: Call, chosen: Sequence[str]) -> list[str]:
+    """The argument for each input: by the user's `chosen` names, by name, or in order."""
+    paths, names = list(_feedable(call)), [value.name for value in inputs]
+    tensors = [path for path in paths if path in call.tensors or path in call.numbers]
+    in_order = tensors if len(names) <= len(tensors) else paths
+    if not chosen and (found := arguments_for(inputs, paths)):
+        return found
+    by_name = dict(zip(chosen or names, in_order, strict=False))
+    if len(chosen or names) != len(in_order) or not by_name.keys() >= {*names}:
+        raise TracereadyError(
+            f"the graph's inputs ({', '.join(names)}) do not match the call's "
+            f"({', '.join(tensors)}): give `input_names`, with a name for each of the call's"
+        )
+    return [by_name[name] for name in names]
 
 
 def _to_runtime(tensor: torch.Tensor) -> Any:
@@ -113,13 +110,17 @@ def _parts(output: Any) -> list[Any]:
     return output if isinstance(output, list) else [output]
 
 
-def align(got: dict[str, Any], want: dict[str, Any]) -> None:
+def align(outputs: Sequence[Any], got: dict[str, Any], want: dict[str, Any]) -> None:
     """ONNX returns a flat list of tensors, also for numbers, and complex values as pairs."""
     for name in [n for n, v in want.items() if not isinstance(v, torch.Tensor | int | float)]:
         del want[name]
     values = list(got.values())
     got.clear()
-    names = [*want, *(f"output number {i + 1}" for i in range(len(want), len(values)))]
+    if len(outputs) == len(values) and (names := results_for(outputs, [*want])):
+        for name in [n for n, v in want.items() if n not in names and not torch.is_tensor(v)]:
+            del want[name]  # The exporter leaves out a result that is a constant.
+    else:
+        names = [*want, *(f"output number {i + 1}" for i in range(len(want), len(values)))]
     for name, value in zip(names, values, strict=False):
         expected = want.get(name)
         if isinstance(expected, torch.Tensor) and expected.is_complex():

@@ -50,9 +50,12 @@ class _TorchScript(Backend):
                 setattr(owner, name, tensor.to(device))
         return program
 
-    def save(self, program: Any, file: Path) -> Any:
+    def save(self, program: Any, file: Path, **settings: Any) -> Any:
         torch.jit.save(program, file)
         return torch.jit.load(file)
+
+    def load(self, file: Path, call: Call) -> Any:
+        return torch.jit.load(file, map_location=call.device)
 
     def steps(self, graph: Captured, call: Call) -> list[Step]:
         return script_steps(graph.program, script_arguments(graph.program, call))
@@ -77,7 +80,7 @@ class Trace(_TorchScript):
     def recognises(self, program: Any) -> bool:
         return super().recognises(program) and is_traced(program)
 
-    def align(self, got: dict[str, Any], want: dict[str, Any]) -> None:
+    def align(self, graph: Captured, got: dict[str, Any], want: dict[str, Any]) -> None:
         """A trace cannot return None, so one at the end may be missing."""
         while want and (last := next(reversed(want))) not in got and want[last] is None:
             del want[last]

@@ -15,7 +15,7 @@ _CAUSES = Cause.SIZE_BRANCH | Cause.PROXY
 
 @rule(
     _CAUSES | Cause.TENSOR_BRANCH,
-    remedy="write one path for all sizes, or let `traceready.prepare` keep one behind a guard",
+    remedy="write one path for all sizes; a prepared model merges the two, or guards one",
 )
 def shape_branch(branch: ast.If | ast.IfExp | ast.While, facts: Facts) -> Hit | None:
     """A branch on a size or a rank is captured as the arm that the example took."""

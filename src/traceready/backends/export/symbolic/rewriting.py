@@ -12,6 +12,7 @@ Given a plain test, the loop has one turn and does what the `if` did.
 """
 
 import ast
+import copy
 import itertools
 from collections.abc import Iterator
 from functools import partial
@@ -20,11 +21,11 @@ from typing import Any
 
 from traceready.analysis import syntax
 from traceready.analysis.vocabulary import words
-from traceready.backends.export.symbolic import expressions, forks
+from traceready.backends.export.symbolic import emptiness, expressions, forks
 from traceready.backends.export.symbolic.forks import ARGUMENT, RESULT
 from traceready.backends.export.symbolic.tails import shared_tail
 
-_MODULES = {f"<{module.__name__}>": module for module in (expressions, forks)}
+_MODULES = {f"<{module.__name__}>": module for module in (expressions, forks, emptiness)}
 """Constants that `linked` exchanges for the modules."""
 _REDUCTIONS = words("min max any all")
 _ONLY_READ = _REDUCTIONS | words(
@@ -53,6 +54,10 @@ def rewrite(function: ast.FunctionDef) -> None:
     nodes = list(ast.walk(function))
     if syntax.names_in(function).isdisjoint(_SEE_THE_FRAME):
         if not any(isinstance(n, ast.Yield | ast.Global | ast.Nonlocal) for n in nodes):
+            for test, constant, other in [*emptiness.shortcuts_in(function)]:
+                if _only_reads(other):
+                    later = _later(copy.deepcopy(other))
+                    test.left = _call("unless_empty", test.left, constant, later)
             if _last_returns(function.body) is None:
                 function.body.append(ast.copy_location(ast.Return(None), function.body[-1]))
             function.body = _Statements(function).block(function.body, [])
