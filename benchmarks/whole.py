@@ -44,7 +44,14 @@ def capture(model: Any, inputs: list[Any]) -> Graph:
 
 
 def onnx(model: Any, inputs: list[Any]) -> Graph:
-    program = traceready.capture(model, copied(inputs[0]), "onnx")
+    return in_runtime(traceready.capture(model, copied(inputs[0]), "onnx"))
+
+
+def stock_onnx(model: Any, inputs: list[Any]) -> Graph:
+    return in_runtime(torch.onnx.export(exported(model, inputs), verbose=False))
+
+
+def in_runtime(program: Any) -> Graph:
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
 
     def run(*arguments: torch.Tensor) -> list[torch.Tensor]:
@@ -98,7 +105,12 @@ def transformers_exporter(model: Any, inputs: list[Any]) -> Graph:
 
 ROUTES = {
     one.__name__: one
-    for one in (stock, transformers_exporter, prepare, capture, onnx, compiled, prepare_compiled)
+    for group in (
+        (stock, transformers_exporter, prepare, capture),
+        (stock_onnx, onnx),
+        (compiled, prepare_compiled),
+    )
+    for one in group
 }
 
 
