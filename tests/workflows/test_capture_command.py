@@ -100,3 +100,28 @@ def test_a_named_onnx_file_that_verify_then_takes(tmp_path, capfd):
     (tmp_path / "net.py").write_text(NET.replace("[2.0]", "[3.0]"))
     assert main(["verify", *model, *check]) == 1
     assert "wrong" in capfd.readouterr().out
+
+
+WITH_A_CACHE = """
+import dataclasses, torch
+
+class Kept:
+    keys = None
+
+@dataclasses.dataclass
+class Result:
+    total: torch.Tensor
+    kept: Kept
+
+class Net(torch.nn.Module):
+    def forward(self, x, kept):
+        kept.keys = x if kept.keys is None else torch.cat([kept.keys, x], 1)
+        return Result(kept.keys.sum(1), kept)
+"""
+
+
+def test_another_process_verifies_a_program_that_names_classes_of_the_model(tmp_path):
+    (tmp_path / "net.py").write_text(WITH_A_CACHE)
+    model = ["net.py:Net", "--input", "2x3x4", "--input", "Kept()"]
+    assert main(["capture", *model, "-o", "net.pt2"]) == 0
+    assert main(["verify", *model, "--graph", "net.pt2"]) == 0

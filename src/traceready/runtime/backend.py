@@ -136,8 +136,8 @@ class Backend(ABC):
         torch.save(program, file)
         return torch.load(file, weights_only=False)
 
-    def load(self, file: Path, call: Call) -> Any:
-        """Read a program that any exporter has saved, and that is to take `call`."""
+    def load(self, file: Path, call: Call, result: Any) -> Any:
+        """Read a program from any exporter, which is to take such a call and give such a result."""
         raise NotImplementedError
 
     def unread(self, graph: "Captured") -> set[str]:
@@ -336,7 +336,7 @@ def adopt(program: Any, call: Call) -> Captured | None:
     return Captured(backend.name, program, call) if backend else None
 
 
-def load_graph(file: Path, call: Call) -> Captured:
+def load_graph(file: Path, call: Call, result: Any) -> Captured:
     """Open a saved graph. A file that has no target's own suffix is taken for TorchScript."""
     if not file.is_file():
         raise TracereadyError(f"no such file: {file}")
@@ -344,7 +344,7 @@ def load_graph(file: Path, call: Call) -> Captured:
     backend = require_target(known.get(file.suffix.lower(), SCRIPT))
     try:
         with quiet():
-            program = backend.load(file, call)
+            program = backend.load(file, call, result)
     except Exception as error:
         kinds = ", ".join(filter(None, known))
         raise TracereadyError(

@@ -22,7 +22,7 @@ from traceready.verification.comparison import TOLERANCES
 from traceready.verification.decoding import Decoding
 from traceready.verification.devices import CPU, choose_device
 from traceready.verification.fidelity import require_true_copies
-from traceready.verification.handover import returning
+from traceready.verification.handover import returning, step_of
 from traceready.verification.inputs import Dynamic, Probe, Prober, Probes
 from traceready.verification.judging import Judge
 from traceready.verification.limits import Limits
@@ -48,7 +48,9 @@ class Setting:
         self.options = options
         self.notes: list[str] = []
         if isinstance(candidate, str | PathLike):
-            candidate = load_graph(Path(candidate), example)
+            step = step_of(original, example)  # It shows the classes that the file may name.
+            seen = (step.after, step.result) if step else (example, None)
+            candidate = replace(load_graph(Path(candidate), *seen), example=example)
         self.graph: Captured | None = adopt(candidate, example)
         self.has_candidate = candidate is not None and self.graph is None
         if self.has_candidate and not isinstance(candidate, nn.Module):

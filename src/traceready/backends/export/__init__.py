@@ -172,8 +172,8 @@ class Export(Backend):
         torch.export.save(program, file)
         return torch.export.load(file)
 
-    def load(self, file: Path, call: Call) -> ExportedProgram:
-        register_containers(call.arguments)
+    def load(self, file: Path, call: Call, result: Any) -> ExportedProgram:
+        register_containers([call.arguments, result])
         return torch.export.load(file)
 
     def size_conditions(self, graph: Captured) -> list[SizeCondition]:

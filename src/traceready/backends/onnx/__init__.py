@@ -142,7 +142,7 @@ class Onnx(Backend):
         chosen = {name: settings[name] for name in FOR_SAVING if name in settings}
         program.save(file, **chosen)  # It always runs from a file.
 
-    def load(self, file: Path, call: Call) -> Any:
+    def load(self, file: Path, call: Call, result: Any) -> Any:
         import onnx_ir
 
         return torch.onnx.ONNXProgram(onnx_ir.load(file), None)

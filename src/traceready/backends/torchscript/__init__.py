@@ -54,7 +54,7 @@ class _TorchScript(Backend):
         torch.jit.save(program, file)
         return torch.jit.load(file)
 
-    def load(self, file: Path, call: Call) -> Any:
+    def load(self, file: Path, call: Call, result: Any) -> Any:
         return torch.jit.load(file, map_location=call.device)
 
     def steps(self, graph: Captured, call: Call) -> list[Step]:
