@@ -105,12 +105,16 @@ def transformers_exporter(model: Any, inputs: list[Any]) -> Graph:
 
 ROUTES = {
     one.__name__: one
-    for group in (
-        (stock, transformers_exporter, prepare, capture),
-        (stock_onnx, onnx),
-        (compiled, prepare_compiled),
+    for one in (
+        stock,
+        transformers_exporter,
+        prepare,
+        capture,
+        stock_onnx,
+        onnx,
+        compiled,
+        prepare_compiled,
     )
-    for one in group
 }
 
 

@@ -130,7 +130,7 @@ class Call:
         texts |= {name: str(leaves[name]) for name in self.numbers if name in leaves}
         firsts: dict[tuple[str, str], str] = {}
         for name, text in texts.items():  # Of the many layers of a cache, one stands for all.
-            firsts.setdefault((re.split(r"[.[]", name)[0], text), name)
+            firsts.setdefault((argument_of(name), text), name)
         shown = firsts.values() if len(texts) > _MOST_SHOWN else texts
         more = ", ..." if len(shown) < len(texts) else ""
         return ", ".join(f"{name}={texts[name]}" for name in shown) + more
@@ -141,6 +141,16 @@ Axis = tuple[str, int]
 
 Resize = Callable[[Mapping[Axis, int]], Call | None]
 """Gives the example with fresh values and these sizes, or None if the model rejects it."""
+
+
+def argument_of(path: str) -> str:
+    """The argument that has a leaf: `batch` for `batch['image']`."""
+    return path.partition(".")[0].partition("[")[0]
+
+
+def as_name(path: str) -> str:
+    """A path as a name: `batch['image'][0]` becomes `batch_image_0`."""
+    return "_".join(re.findall(r"[^\W_]+", path))
 
 
 def shape_text(shape: Any) -> str:

@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 from traceready.runtime import Call
-from traceready.runtime.call import VALUE, Axis
+from traceready.runtime.call import VALUE, Axis, argument_of
 from traceready.runtime.containers import is_object, take_apart
 from traceready.runtime.reachable import Walk, attributes, parts
-from traceready.verification.handover import Step, argument_of, may_be_a_cache, step_of
+from traceready.verification.handover import Step, may_be_a_cache, step_of
 from traceready.verification.values import fresh_like, is_mask
 
 _STEPS, _MOST_GUESSES = 3, 48
@@ -31,10 +31,8 @@ class Decoding:
         self._second = first
 
     @classmethod
-    def find(cls, model: nn.Module, example: Call) -> "Decoding | None":
-        """None unless an argument holds tensors that a call changes, and a second call goes on."""
-        if not (first := first_step(model, example)):
-            return None
+    def find(cls, model: nn.Module, first: Step) -> "Decoding | None":
+        """None unless a second call goes on from what `first_step` has given."""
         windows = []
         for new, whole in islice(_guesses(first), _MOST_GUESSES):
             found = cls(model, new, whole, first)
@@ -95,8 +93,9 @@ class Decoding:
         return []
 
     @property
-    def _starts_empty(self) -> bool:
-        return not self._first.call.tensors.keys() >= self._second.call.tensors.keys()
+    def starts_empty(self) -> bool:
+        """Whether the example's cache lacks tensors that it has later."""
+        return not self._first.call.tensors.keys() >= self.later.tensors.keys()
 
     @property
     def usual(self) -> Step:
@@ -105,7 +104,7 @@ class Decoding:
 
     def can_start_from(self, later: Call) -> bool:
         """Whether the example's empty cache is as good as that of `later`, cut to length 0."""
-        if not self._starts_empty:
+        if not self.starts_empty:
             return True
         first = self._first.call
         caches = set(map(argument_of, self.moving))
@@ -127,7 +126,7 @@ class Decoding:
     def moving(self) -> list[str]:
         return self._second.moved
 
-    @property
+    @cached_property
     def later(self) -> Call:
         """A call with a filled cache and several new tokens, so a tracer sees no size of 1."""
         step = self._second
@@ -168,7 +167,8 @@ class Decoding:
         step = step or step_of(self._model, example)
         for number in range(2, 2 + _STEPS):
             if step:
-                after = {name: step.after.leaves[name] for name in self.moving}
+                left = step.after.leaves
+                after = {name: left[name] for name in self.moving}
                 step = step_of(self._model, self._next(step.call.with_leaves(after), 1))
             if step:
                 yield f"step {number} of decoding", step.call

@@ -10,7 +10,7 @@ from torch import nn
 
 from traceready.log import swallowing
 from traceready.runtime import Call, copy_model, sandbox
-from traceready.runtime.call import Axis
+from traceready.runtime.call import Axis, argument_of
 from traceready.runtime.containers import is_object, skeleton, take_apart
 from traceready.runtime.preserving import preserved
 from traceready.runtime.private import flatten
@@ -42,7 +42,8 @@ class Step:
     @cached_property
     def growth(self) -> dict[Axis, int]:
         """By how much each axis of the cache has grown, and each count in it."""
-        counts = tuple(name for name in self.moved if name not in self.after.tensors)
+        tensors = self.after.tensors
+        counts = tuple(name for name in self.moved if name not in tensors)
         old, new = (replace(call, numbers=counts).sizes for call in (self.call, self.after))
         return {axis: size - old[axis] for axis, size in new.items() if size > old.get(axis, size)}
 
@@ -106,10 +107,6 @@ def _with_caches(
 ) -> Any:
     given = Call(args, kwargs, positions).arguments
     return result, {name: given[name] for name in names}
-
-
-def argument_of(path: str) -> str:
-    return path.partition(".")[0].partition("[")[0]
 
 
 def may_be_a_cache(value: Any) -> bool:

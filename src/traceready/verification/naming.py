@@ -1,12 +1,11 @@
 """Say conditions in plain words, with the names that people use for axes."""
 
 import operator
-import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from traceready.runtime import Call, Dims
-from traceready.runtime.call import VALUE, Axis
+from traceready.runtime.call import VALUE, Axis, as_name
 from traceready.runtime.conditions import Condition, SizeCondition, size_text
 from traceready.verification.inputs import Prober
 from traceready.verification.solving import turning_points
@@ -56,7 +55,7 @@ def labels(prober: Prober, varied: Dims, past: Collection[Axis]) -> dict[Axis, s
             word = "height" if axis == 2 else "width"
         elif (name, axis) in past or (name, axis) in prober.sums:
             word = "past_length" if (name, axis) in past else "total_length"
-        own = "_".join(re.findall(r"[^\W_]+", name))
+        own = as_name(name)
         words = (word, f"{own}_{word}", f"{own}_axis_{axis}")
         free = next((one for one in words if one not in names.values()), words[-1])
         names[name, axis] = next((names[one] for one in tied if one in names), free)

@@ -19,7 +19,7 @@ from traceready.runtime.backend import Backend, Captured, adopt, load_graph
 from traceready.runtime.call import VALUE, Axis
 from traceready.verification.behaviour import behaviour_of
 from traceready.verification.comparison import TOLERANCES
-from traceready.verification.decoding import Decoding
+from traceready.verification.decoding import Decoding, first_step
 from traceready.verification.devices import CPU, choose_device
 from traceready.verification.fidelity import require_true_copies
 from traceready.verification.handover import returning, step_of
@@ -66,7 +66,8 @@ class Setting:
             self._dynamic = declared_axes(original, example, options.dynamic_shapes)
         self.example = self._cast(example)
         self.extra = [self._cast(call) for call in calls_of(original, options.inputs)]
-        self.decoding = Decoding.find(self.original, self.example)
+        first = first_step(self.original, self.example)
+        self.decoding = Decoding.find(self.original, first) if first else None
         self.unrun: list[str] = []
         """The inputs that could not be run, each with the reason."""
         self._fit_to_graph()
@@ -91,8 +92,8 @@ class Setting:
             return
         outputs = as_function(options.outputs) if options.outputs else None
         graph = replace(self.graph, input_names=options.input_names, outputs=outputs)
-        if decoding and not self.example.tensors.keys() >= decoding.later.tensors.keys():
-            self.example = decoding.later  # An empty cache has no tensors yet.
+        if decoding and decoding.starts_empty:
+            self.example = decoding.later
         if decoding and decoding.settled:
             blank = decoding.without_settled(self.example)
             with suppress(TracereadyError):

@@ -7,9 +7,10 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.runtime import Backend, Call, copy_model, set_mode
+from traceready.runtime.call import argument_of
 from traceready.verification import Options
 from traceready.verification.decoding import Decoding, first_step
-from traceready.verification.handover import argument_of, may_be_a_cache, returning
+from traceready.verification.handover import may_be_a_cache, returning
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -31,7 +32,9 @@ class Cache:
         if not backend.opens_objects or not any(map(may_be_a_cache, example.arguments.values())):
             return
         model = set_mode(copy_model(model, share_weights=True), options.mode == "train")
-        if decoding := Decoding.find(model, example):
+        if not (step := first_step(model, example)):
+            return
+        if decoding := Decoding.find(model, step):
             step = decoding.usual
             if step.altered and not backend.keeps_state:
                 raise TracereadyError(
@@ -39,15 +42,11 @@ class Cache:
                     "keep it in a tensor"
                 )
             self._choose(decoding, backend, options, serves_first)
-        elif found := first_step(model, example):
-            step = found
-            if added := [name for name in step.new if name not in example.tensors]:
-                self.caveats.append(
-                    f"no next call was found that goes on from {argument_of(added[0])}, so the "
-                    f"graph has no input for {added[0]}. Give a filled one to capture a later step"
-                )
-        else:
-            return
+        elif added := [name for name in step.new if name not in example.tensors]:
+            self.caveats.append(
+                f"no next call was found that goes on from {argument_of(added[0])}, so the "
+                f"graph has no input for {added[0]}. Give a filled one to capture a later step"
+            )
         self._unreturned = step.unreturned
         self.example = replace(self.example, successors=step.successors)
         if names := ", ".join(self._unreturned):
@@ -59,8 +58,7 @@ class Cache:
         self, decoding: Decoding, backend: Backend, options: Options, serves_first: bool
     ) -> None:
         is_free = options.dynamic == "auto" and options.dynamic_shapes is None
-        is_empty = not self.example.tensors.keys() >= decoding.later.tensors.keys()
-        if is_empty or (is_free and not options.fixed_shapes and decoding.new):
+        if decoding.starts_empty or (is_free and not options.fixed_shapes and decoding.new):
             self.example = decoding.later
         # A graph that takes the object itself must take the one that it returns.
         if serves_first and is_free and not backend.keeps_state:

@@ -124,8 +124,8 @@ class Capturer:
         dropped = ready.changes.dropped
         self._left = [n._replace(reason=f"its fix was dropped, as {n.reason}") for n in dropped]
         self._left += ready.changes.left
-        models = map(self._cache.returned_by, (model, ready.model))
-        self._verifier = Verifier(next(models), next(models), example, self.options)
+        original, candidate = map(self._cache.returned_by, (model, ready.model))
+        self._verifier = Verifier(original, candidate, example, self.options)
         self._explicit = self._explicit_state()
         if made := self._explicit:
             self._verifier = Verifier(made.original, made.candidate, made.example, made.options)

@@ -10,21 +10,17 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from traceready.errors import TracereadyError
+from traceready.runtime.call import as_name
 from traceready.runtime.private import flatten
 
 _USUAL = "pkg.torch.onnx.original_node_name"  # The name that a chosen one has replaced.
 
 
-def plain(path: str) -> str:
-    """A path as a name: `batch['image'][0]` becomes `batch_image_0`."""
-    return "_".join(re.findall(r"[^\W_]+", path))
-
-
 def _of_results(paths: Sequence[str]) -> list[str]:
     """Each is named after its field, if that tells it apart. The paths start with `output`."""
-    fields = [plain(re.sub(r"^output(\[\d+\])*", "", path)) for path in paths]
+    fields = [as_name(re.sub(r"^output(\[\d+\])*", "", path)) for path in paths]
     counts = Counter(fields)
-    return [f if f and counts[f] == 1 else plain(p) for f, p in zip(fields, paths, strict=True)]
+    return [f if f and counts[f] == 1 else as_name(p) for f, p in zip(fields, paths, strict=True)]
 
 
 def _distinct(names: Iterable[str], taken: Collection[str] = ()) -> list[str]:
@@ -50,13 +46,13 @@ def name_values(
     from onnx_ir.passes.common import NameFixPass
 
     graph, paths = model.graph, {value: path for path, value in inputs.items()}
-    given = _distinct(plain(paths.get(value, value.name)) for value in graph.inputs)
+    given = _distinct(as_name(paths.get(value, value.name)) for value in graph.inputs)
     places = _result_paths(exported)
     results = _of_results(places)
     for argument, place in successors:
         for index, path in enumerate(places):
             if (rest := path.removeprefix(f"output{place}")) != path and rest[:1] in ".[":
-                results[index] = plain(argument + rest)
+                results[index] = as_name(argument + rest)
     if len(results) != len(graph.outputs):
         results = [f"output_{number}" for number in range(len(graph.outputs))]
     results = _distinct((f"next_{name}" if name in given else name for name in results), given)
@@ -124,13 +120,13 @@ def arguments_for(inputs: Sequence[Any], paths: Collection[str]) -> list[str]:
         # torch's exporter may put `kwargs_` before a name, and a number after it.
         return [name, name.removeprefix("kwargs_"), re.sub(r"_\d+$", "", name)]
 
-    known = [(plain(path), path) for path in paths]
+    known = [(as_name(path), path) for path in paths]
     return _matched(inputs, known, spellings)
 
 
 def results_for(outputs: Sequence[Any], paths: Sequence[str]) -> list[str]:
     """The same for the outputs, and the paths of the model's results."""
-    known = {*zip(_of_results(paths), paths, strict=True), *((plain(p), p) for p in paths)}
+    known = {*zip(_of_results(paths), paths, strict=True), *((as_name(p), p) for p in paths)}
     return _matched(outputs, known, lambda name: [name, name.removeprefix("next_")])
 
 
@@ -141,7 +137,7 @@ def _matched(values: Sequence[Any], known: Iterable[tuple[str, str]], spellings:
     # A file is fed by the names that it has. `meta` is not saved, so only a new graph has it.
     own = [value.meta.get(_USUAL, value.name) for value in values]
     for names in (own, [value.metadata_props.get(_USUAL, value.name) for value in values]):
-        options = ((paths.get(one, []) for one in spellings(plain(n).lower())) for n in names)
+        options = ((paths.get(one, []) for one in spellings(as_name(n).lower())) for n in names)
         found = [next(filter(None, each), []) for each in options]
         if all(len(one) == 1 for one in found) and len({one[0] for one in found}) == len(found):
             return [one[0] for one in found]

@@ -68,7 +68,8 @@ def inputs_of(model: Any) -> list[Any]:
 def paths_of(inputs: Sequence[Any], call: Call, chosen: Sequence[str]) -> list[str]:
     """The argument for each input: by the user's `chosen` names, by name, or in order."""
     paths, names = list(_feedable(call)), [value.name for value in inputs]
-    tensors = [path for path in paths if path in call.tensors or path in call.numbers]
+    varying = {*call.tensors, *call.numbers}
+    tensors = [path for path in paths if path in varying]
     in_order = tensors if len(names) <= len(tensors) else paths
     if not chosen and (found := arguments_for(inputs, paths)):
         return found

@@ -105,9 +105,10 @@ class Effects:
 
     def _is_written(self, use: ast.AST) -> bool:
         """Also by a function of the project or a layer that it is given to."""
-        call = self.facts.uses.consumer(use)
-        if self.facts.uses.is_written(use) or not call:
-            return self.facts.uses.is_written(use)
+        if self.facts.uses.is_written(use):
+            return True
+        if not (call := self.facts.uses.consumer(use)):
+            return False
         if self._is_in_place_layer(call):
             return use in call.args[:1]
         passed = self.facts.passed_as(use, call)
