@@ -4,19 +4,34 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 logger = logging.getLogger("traceready")
+
+MUTED = ContextVar("muted", default=False)
+"""Whether this thread's output is being hidden."""
+
+
+@contextmanager
+def muted(is_muted: bool) -> Iterator[None]:
+    token = MUTED.set(is_muted)
+    try:
+        yield
+    finally:
+        MUTED.reset(token)
 
 
 def swallowed(activity: str, error: BaseException) -> None:
     """Log at DEBUG level that `activity`, such as "copying an input", raised `error`."""
-    # Models run under `logging.disable`, which would silence `logger.debug` too.
+    # Models run with this thread's logging off, which would silence `logger.debug` too.
     if logger.getEffectiveLevel() <= logging.DEBUG:
         caller = sys._getframe(1)
         details = activity, type(error).__name__, str(error).strip().partition("\n")[0]
         place = caller.f_code.co_filename, caller.f_lineno
         text = "went on after an error in %s: %s: %s"
-        logger.handle(logger.makeRecord(logger.name, logging.DEBUG, *place, text, details, None))
+        record = logger.makeRecord(logger.name, logging.DEBUG, *place, text, details, None)
+        with muted(False):
+            logger.handle(record)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="where to save the graph")
     add("--target", choices=ALL_TARGETS, help="(default: onnx for FILE.onnx, export for FILE.pt2)")
     add("--ignore", action="append", default=[], metavar="RULES", help="leave out these rules")
-    add("--device", default="cpu", help="where to capture: cpu (default), cuda or cuda:N")
+    add("--device", help="where to capture: cpu, cuda or cuda:N (default: where the model is)")
     add("--train", action="store_true", help="capture in train mode")
     add("--no-guards", action="store_true", help="leave the guards out of an ONNX graph")
     add("--opset-version", "--opset", type=int, metavar="N", help="the ONNX opset")
@@ -97,6 +97,7 @@ def _capture(options: argparse.Namespace, target: str, file: Path) -> Iterator[A
     model.train(options.train)
     yield "preparing it"
     chosen = comparison_options(options, model)
+    chosen["device"] = options.device or example.device_with(model)
     chosen |= {name: value for name in _FOR_TORCH if (value := vars(options)[name]) is not None}
     capturer = Capturer(
         model,

@@ -10,6 +10,7 @@ from traceready.errors import TracereadyError
 from traceready.inspection.joint import inspect_joint
 from traceready.inspection.signature import Entry, Inspection, inspect_program
 from traceready.runtime import Call, capture_graph
+from traceready.runtime.arithmetic import exact_arithmetic
 
 __all__ = ["Entry", "Inspection", "inspect"]
 
@@ -36,6 +37,7 @@ def inspect(
             raise TracereadyError("a joint graph is made from the model, not from its export")
         return inspect_program(model)
     call = Call.of(model, args, kwargs)
-    if joint:
-        return inspect_joint(model, call, loss_index)
-    return inspect_program(capture_graph(model, "export", call).program)
+    with exact_arithmetic():
+        if joint:
+            return inspect_joint(model, call, loss_index)
+        return inspect_program(capture_graph(model, "export", call).program)

@@ -29,7 +29,6 @@ from traceready.runtime.private import export_joint, flatten
 from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.behaviour import compare_gradients
 from traceready.verification.comparison import compare_leaves, snapshot
-from traceready.verification.devices import exact_arithmetic
 
 _SEED = 1
 
@@ -39,7 +38,7 @@ Values = dict[tuple[str, str], torch.Tensor]
 
 def inspect_joint(model: nn.Module, call: Call, loss_index: int) -> Inspection:
     model, constants = _with_buffers(model)
-    with quiet(), exact_arithmetic(), torch.enable_grad():
+    with quiet(), torch.enable_grad():
         expected = _eager(_flat(model, call, loss_index), call, loss_index)
         subject = _flat(model, call, loss_index)
         notes = [

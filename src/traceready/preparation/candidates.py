@@ -185,7 +185,7 @@ class Builder:
                 changes.left += self._left(file, outcome, approval)
             revisions.append(revision)
             changes.files.append(FileChange(file.path, file.text, revision.code, applied))
-        model = copy_model(self.model, share_weights=True, share_globals=True)
+        model = copy_model(self.model, share_weights=True, share_globals=True, borrows=False)
         shadows = Shadows(Patches(revisions, self.replacements))
         preparation = Preparation(type(model), shadows, self.run.example, changes)
         preparation.adapt_to(self.selection.targets, self.selection.ignore)

@@ -11,9 +11,9 @@ from traceready.log import swallowed
 from traceready.preparation.candidates import Builder, Candidate, Group
 from traceready.preparation.comparing import Comparer
 from traceready.preparation.deadline import SECONDS, TooSlow
-from traceready.preparation.example import SMALL
 from traceready.preparation.report import Note
 from traceready.runtime import overridden, summarise
+from traceready.runtime.lending import LARGE
 from traceready.runtime.progress import announce
 
 Check = Callable[[nn.Module], str | None]
@@ -73,7 +73,7 @@ class Chooser:
                 checks["eager, on inputs that take other arms"] = comparer.on_other_arms
             if not comparer.example.is_small:
                 self.notes.append(
-                    f"With over {SMALL:,} parameters and input elements, other inputs, training "
+                    f"With over {LARGE:,} parameters and input elements, other inputs, training "
                     "and the targets were not compared. `check=` or `traceready.verify` does that."
                 )
             return checks

@@ -10,7 +10,7 @@ from torch import nn
 from traceready.preparation.deadline import Deadline
 from traceready.preparation.helpers import graph_forms
 from traceready.preparation.observing import Run
-from traceready.runtime import Captured, backend_of, capture_graph
+from traceready.runtime import Captured, backend_of, capture_graph, copy_model
 from traceready.verification import Probes, Verdict, derive_inputs
 from traceready.verification.inputs import ArmProbe
 from traceready.verification.judging import Fault, Judge
@@ -41,7 +41,7 @@ class Comparer:
         if not self.example.reads_contents:
             return []
         effort = _FOR_SMALL if self.example.is_small else _FOR_LARGE
-        return other_arms(self.example.scratch(self.model), [self.example.call], effort)
+        return other_arms(copy_model(self.model), [self.example.call], effort)
 
     @cached_property
     def _other_arms(self) -> Trial:
@@ -92,9 +92,7 @@ class Comparer:
     @cached_property
     def training(self) -> Trial:
         probes = [*self._first.probes, *self.arms]
-        return replace(
-            self._first, probes=probes, training=True, gradients=True, shares_weights=False
-        )
+        return replace(self._first, probes=probes, training=True, gradients=True)
 
     def in_training(self, candidate: nn.Module) -> str | None:
         with self.deadline:

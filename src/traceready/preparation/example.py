@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import nn
 
-from traceready.runtime import Call, copy_model
+from traceready.runtime import Call
+from traceready.runtime.lending import LARGE
 from traceready.verification import Probe
+from traceready.verification.placing import arranged_for
 from traceready.verification.trials import Trial
 from traceready.verification.values import fresh_like
-
-M = TypeVar("M", bound=nn.Module)
-
-SMALL = 10_000_000
-"""Up to so many parameters and input elements, a model is cheap to copy and to capture."""
 
 
 @dataclass(eq=False)
@@ -25,10 +22,9 @@ class Example:
 
     call: Call
     is_small: bool
+    """Whether its parameters and inputs are few enough to try many inputs and captures."""
     placement: tuple[torch.device, torch.dtype] | None
     """Where the model's weights were, and of which type."""
-    shares_weights: bool = True
-    """False once the model has been seen to write into its weights."""
     needs_gradients: bool = False
     """Whether the model calls autograd itself."""
     reads_contents: bool = False
@@ -37,27 +33,19 @@ class Example:
     @classmethod
     def of(cls, model: nn.Module, call: Call) -> Self:
         size = sum(tensor.numel() for tensor in chain(model.parameters(), call.tensors.values()))
-        return cls(call.clone(), size <= SMALL, _placement(model))
-
-    def can_share(self, model: nn.Module) -> bool:
-        """Whether a copy of `model` should use its weights, to save memory."""
-        return self.shares_weights and not self.is_small and not model.training
-
-    def scratch(self, model: M) -> M:
-        """A copy to experiment on."""
-        return copy_model(model, share_weights=self.can_share(model))
+        return cls(call.clone(), size <= LARGE, _placement(model))
 
     def fitted(self, model: nn.Module) -> Call:
         """The call for `model`, which may have been moved or cast since it was prepared."""
         then, now = self.placement, _placement(model)
         if then is None or now is None or then == now:
             return self.call
-        return self.call.map(lambda t: t.to(now[0], now[1] if t.dtype == then[1] else t.dtype))
+        call = self.call.map(lambda t: t.to(now[1]) if t.dtype == then[1] else t)
+        return arranged_for(model, call, now[0]).to(now[0])
 
     def trial(self, model: nn.Module, probes: Sequence[Probe]) -> Trial:
         """`model` as it is, as the reference on these inputs."""
-        gradients, shares = self.needs_gradients, self.can_share(model)
-        return Trial(model, probes, model.training, gradients=gradients, shares_weights=shares)
+        return Trial(model, probes, model.training, gradients=self.needs_gradients)
 
     def trial_of_values(self, model: nn.Module) -> Trial:
         """`model` as the reference on the example, and then on other values of the same shapes."""

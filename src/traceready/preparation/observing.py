@@ -21,8 +21,7 @@ from traceready.preparation.report import Note
 from traceready.runtime import Call
 from traceready.runtime.locations import Locator, is_user_file
 from traceready.runtime.preserving import preserved
-from traceready.runtime.private import OperatorHook, written_tensors
-from traceready.runtime.reachable import storage_of, user_classes
+from traceready.runtime.reachable import user_classes
 from traceready.source import SourceError
 from traceready.verification import Probe
 from traceready.verification.behaviour import behaviour_of
@@ -55,10 +54,6 @@ class _Seen:
     arguments: dict[str, Value] = field(default_factory=dict)
     variables: dict[str, Value] = field(default_factory=dict)
     lines: Counter[int] = field(default_factory=Counter)
-
-
-class _WritesWeights(BaseException):
-    """Stops a run on shared weights. It is no Exception, so that the model cannot catch it."""
 
 
 class _Watcher:
@@ -150,12 +145,9 @@ def observe(model: nn.Module, call: Call) -> Run:
             with (
                 preserved(model) as undone,
                 watcher.watching(subject),
-                _protecting(model, example),
                 Noticing() as reads,
             ):
                 seen = behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
-        except _WritesWeights:
-            example.shares_weights = False
         except Exception as error:
             if not example.needs_gradients and "require grad" in str(error):
                 swallowed("a run without gradients", error)
@@ -170,22 +162,6 @@ def observe(model: nn.Module, call: Call) -> Run:
             run = Run(example, trial)
             _gather(watcher, run)
             return run
-
-
-@contextmanager
-def _protecting(model: nn.Module, example: Example) -> Iterator[None]:
-    """Raise `_WritesWeights` just before an operator would change a weight of `model`."""
-    if not example.can_share(model):
-        yield
-        return
-    storages = set(map(storage_of, model.parameters())) - {0}
-
-    def check(operator: Any, args: Any, kwargs: Any) -> None:
-        if not storages.isdisjoint(map(storage_of, written_tensors(operator, args, kwargs))):
-            raise _WritesWeights
-
-    with OperatorHook(check):
-        yield
 
 
 def _gather(watcher: _Watcher, run: Run) -> None:

@@ -5,7 +5,7 @@ whole model also to its `preparation`.
 """
 
 import copyreg
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -107,7 +107,8 @@ def preparation(
     for one, fixes in zip(shadows.patches.revisions.values(), report["files"], strict=True):
         applied = [Applied(Finding(**finding), key) for finding, key in fixes]
         changes.files.append(FileChange(one.file.path, one.file.text, one.code, applied))
-    whole = Preparation(cls, shadows, replace(Example(**example), call=call), changes)
+    known = {one.name: example[one.name] for one in fields(Example) if one.name in example}
+    whole = Preparation(cls, shadows, replace(Example(**known), call=call), changes)
     return whole.adapt_to(settings, settings.keys() - TARGETS.keys())
 
 

@@ -17,10 +17,11 @@ from traceready.preparation.references import roots
 from traceready.preparation.report import Changes, Note
 from traceready.preparation.shadows import Origin, Shadows, origin_of, subclass
 from traceready.preparation.tracebacks import is_read_for_a_call, noting_lines
-from traceready.runtime import Location, overridden
+from traceready.runtime import Location, copy_model, overridden
 from traceready.runtime.backend import installed_backends
 from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file
+from traceready.runtime.silence import PROCESS_LOCK
 
 
 @dataclass(eq=False)
@@ -53,7 +54,7 @@ class Adapter:
         twin = Preparation(real.cls, real.shadows, real.example, Changes())
         twin.ignored, adapters = real.ignored, real.adapters | {self.target: self}
         twin.adapters = {name: replace(one, preparation=twin) for name, one in adapters.items()}
-        copy = real.example.scratch(model)
+        copy = copy_model(model)
         copy.__class__ = twin.model_class = twin.subclass_of(type(model))
         return copy
 
@@ -108,7 +109,7 @@ class Preparation:
         functions = (f for f in patches.reached(roots(model)) if isinstance(f, FunctionType))
         homes = [f.__globals__ for f in functions if is_user_file(f.__code__.co_filename)]
         homes += [vars(m) for path, m in loaded_modules().items() if path in patches.revisions]
-        with ExitStack() as stack:
+        with PROCESS_LOCK, ExitStack() as stack:
             for namespace in {id(home): home for home in homes}.values():
                 free = {name: value for name, value in new.items() if _is_free(namespace, name)}
                 stack.enter_context(overridden(namespace, **free))

@@ -15,8 +15,7 @@ from traceready.preparation.observing import observe
 from traceready.preparation.replacing import notes_on, patched, replacements_of
 from traceready.preparation.report import Changes
 from traceready.preparation.shadows import origin_of, uninstall
-from traceready.runtime import Call, backend_of, copy_model, unavailable
-from traceready.runtime.ownership import searching_once
+from traceready.runtime import Call, backend_of, copy_model, unavailable, working_on
 from traceready.runtime.preserving import preserved
 from traceready.runtime.progress import progress_shown
 from traceready.targets import TARGETS, parse_targets
@@ -56,7 +55,6 @@ def prepare(
     return cast(M, ready.model)
 
 
-@searching_once()
 def best_candidate(
     model: nn.Module,
     call: Call,
@@ -78,18 +76,23 @@ def best_candidate(
     earlier = origin.shadows.patches.replacements if origin else {}
     replacements = {**earlier, **replacements_of(patches)}
     original = _unprepared(model)
-    run = observe(original, call)
-    comparer, compared = Comparer(original, run), list[str]()
-    if replacements:
+    with working_on(call, original):
+        run = observe(original, call)
+        comparer, compared = Comparer(original, run), list[str]()
+        if replacements:
+            with preserved(model):
+                reference, *compared = patched(original, run, replacements)
+            comparer = Comparer(
+                reference, replace(run, trial=replace(run.trial, original=reference))
+            )
+        comparer.deadline.is_waived = checked is not None
+        if checked is None:
+            quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
+            checked = tuple(quick) if run.example.is_small else ()
         with preserved(model):
-            reference, *compared = patched(original, run, replacements)
-        comparer = Comparer(reference, replace(run, trial=replace(run.trial, original=reference)))
-    comparer.deadline.is_waived = checked is not None
-    if checked is None:
-        quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
-        checked = tuple(quick) if run.example.is_small else ()
-    with preserved(model):
-        chosen = Chooser(Builder(original, run, selection, replacements), comparer).choose(checked)
+            chosen = Chooser(Builder(original, run, selection, replacements), comparer).choose(
+                checked
+            )
     chosen.changes.patched = notes_on(replacements)
     chosen.changes.checked[:0] = compared
     return chosen
@@ -111,6 +114,6 @@ def _unprepared(model: nn.Module) -> nn.Module:
     if any(weight.is_meta for weight in model.parameters()):
         raise TracereadyError("the model is on the meta device, where it cannot be run")
     if any(map(origin_of, model.modules())):
-        model = copy_model(model, share_weights=True, share_globals=True)
+        model = copy_model(model, share_weights=True, share_globals=True, borrows=False)
         uninstall(model)
     return model

@@ -62,7 +62,9 @@ def patched(model: nn.Module, run: Run, replacements: Replacements) -> tuple[nn.
     example, comparer = run.example, Comparer(model, run)
     # No analysis speaks for a patch, so it is tried at every size, also on a large model.
     mode: Any = "train" if model.training else "eval"
-    setting = Setting(model, copy, example.call, Options(mode=mode, device=example.call.device))
+    setting = Setting(
+        model, copy, example.call, Options(mode=mode, device=example.call.device_with(model))
+    )
     numbers = _numbers_in([*replacements, *replacements.values()])
     probes = [*setting.probes.inputs, *setting.edges, *setting.beyond(numbers)]
     trials = [example.trial(model, probes), *[comparer.training] * example.is_small]
@@ -95,7 +97,7 @@ def _numbers_in(functions: list[FunctionType]) -> list[int]:
 
 
 def _copy_with(model: nn.Module, run: Run, replacements: Replacements) -> nn.Module:
-    copy = copy_model(model, share_weights=True, share_globals=True)
+    copy = copy_model(model, share_weights=True, share_globals=True, borrows=False)
     shadows = Shadows(Patches(map(Revision.unchanged, run.files.values()), replacements))
     shadows.install(copy, shadows.for_instance(type(copy)), held_by(model).found)
     return copy

@@ -13,7 +13,11 @@ from traceready.runtime.backend import (
 from traceready.runtime.call import Call
 from traceready.runtime.copying import copy_model, load_buffers, set_mode
 from traceready.runtime.locations import Location, Locator, summarise
-from traceready.runtime.sandbox import overridden, quiet, sandbox, seeded
+from traceready.runtime.overriding import overridden
+from traceready.runtime.randomness import seeded
+from traceready.runtime.sandbox import sandbox
+from traceready.runtime.silence import quiet
+from traceready.runtime.working import working_on
 
 __all__ = [
     "Axes",
@@ -38,4 +42,5 @@ __all__ = [
     "set_mode",
     "summarise",
     "unavailable",
+    "working_on",
 ]

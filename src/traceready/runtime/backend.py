@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from importlib import import_module
@@ -19,9 +20,13 @@ from traceready.runtime.axes import Axes, Dims, as_dims
 from traceready.runtime.call import Axis, Call, Resize
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_model, load_buffers
+from traceready.runtime.lending import is_lending, settle_gains
 from traceready.runtime.locations import Location, Locator, enter, summarise
 from traceready.runtime.preserving import preserved
-from traceready.runtime.sandbox import quiet, sandbox
+from traceready.runtime.private import without_operator_modes
+from traceready.runtime.sandbox import is_out_of_memory, sandbox
+from traceready.runtime.screening import is_screening
+from traceready.runtime.silence import quiet
 from traceready.runtime.steps import Step, module_steps
 from traceready.targets import SCRIPT, TARGETS, parse_targets
 
@@ -74,6 +79,12 @@ class Backend(ABC):
     """Whether `prepare` checks this target without being asked."""
     is_interruptible = False
     """Whether the tracer tolerates the torch function mode that enforces a deadline."""
+    runs_on_fakes = False
+    """Whether the tracer runs the model on fake tensors, so that it cannot change a weight."""
+
+    folds_weights = False
+    """Whether a program has the values of the weights built in, in place of their tensors."""
+
     keeps_state = True
     """Whether a program can update its buffers. If not, `capture` passes state in and out."""
     has_own_random = False
@@ -125,6 +136,10 @@ class Backend(ABC):
     def copy(self, program: Any) -> Any:
         """A program with state of its own."""
         return copy_model(program)
+
+    def standalone(self, program: Any) -> Any:
+        """A program that shares no memory with the model. Call it after `lending` has ended."""
+        return self.copy(program)
 
     def move(self, program: Any, device: torch.device) -> Any:
         """Move a program to `device`. It may be changed in place."""
@@ -317,13 +332,19 @@ def capture_graph(
     subject = copy_model(model)
     locator = Locator(subject)
     program_of = partial(backend.best_program_of, **settings) if best else backend.program_of
+    if backend.folds_weights:
+        settle_gains(subject)
+    is_unwatched = backend.runs_on_fakes and (is_lending() or is_screening())
     try:
         with sandbox(CAPTURE_SEED), preserved(model):
-            program = enter(program_of, subject, call.clone(), dims)
+            with without_operator_modes() if is_unwatched else nullcontext():
+                program = enter(program_of, subject, call.clone(), dims)
             graph = Captured(target, program, call, axes=dims, is_best=best, settings=settings)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.
                 load_buffers(graph.module, dict(model.named_buffers()))
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         raise CaptureError(target, summarise(error), locator.of_error(error)) from error
     return graph
 

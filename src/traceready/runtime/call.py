@@ -2,9 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -45,6 +46,9 @@ class Call:
     successors: tuple[tuple[str, str], ...] = ()
     """For each argument that is a cache, its name and the path of the next one in the result."""
 
+    on_host: tuple[str, ...] = ()
+    """The tensors that stay on the CPU wherever the model is, as the lengths of sequences do."""
+
     @classmethod
     def of(cls, model: nn.Module, args: Any, kwargs: Mapping[str, Any] | None = None) -> Self:
         """Name the arguments after `model.forward`.
@@ -63,7 +67,10 @@ class Call:
             raise TracereadyError(f"kwargs must be a dict, got {type(kwargs).__name__}")
         known = positional_names(model)
         names = (known[i] if i < len(known) else f"args_{i}" for i in range(len(args)))
-        return cls(tuple(args), dict(kwargs or {}), tuple(names))
+        call = cls(tuple(args), dict(kwargs or {}), tuple(names))
+        if call.device_with(model).type != "cuda":
+            return call
+        return replace(call, on_host=tuple(n for n, t in call.tensors.items() if t.is_cpu))
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -92,9 +99,18 @@ class Call:
         return sizes | {(name, VALUE): leaves[name] for name in self.numbers if name in leaves}
 
     @property
+    def shapes(self) -> "tuple[tuple[Axis, int], ...]":
+        """`sizes` as a key."""
+        return tuple(self.sizes.items())
+
+    @property
     def device(self) -> torch.device:
-        """Where the first tensor is."""
-        return next((tensor.device for tensor in self.tensors.values()), torch.device("cpu"))
+        """Where the first tensor is that is not on the CPU."""
+        return _device_of(self.tensors.values())
+
+    def device_with(self, model: nn.Module) -> torch.device:
+        """Where `model` computes on this call. It may move its inputs there itself."""
+        return _device_of(chain(self.tensors.values(), model.parameters(), model.buffers()))
 
     def with_leaves(self, new: Mapping[str, Any]) -> Self:
         """The same call with the named leaves exchanged."""
@@ -110,7 +126,8 @@ class Call:
         return self.with_leaves({name: change(tensor) for name, tensor in self.tensors.items()})
 
     def to(self, device: torch.device) -> Self:
-        return self.map(lambda tensor: tensor.to(device))
+        moved = self.tensors.items()
+        return self.with_leaves({n: t.to(device) for n, t in moved if n not in self.on_host})
 
     def clone(self) -> Self:
         """A copy that a model may change freely. Its tensors are detached."""
@@ -156,6 +173,10 @@ def as_name(path: str) -> str:
 def shape_text(shape: Any) -> str:
     """Write a shape as the command line takes it: `2x3x64x64`."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def _device_of(tensors: Iterable[torch.Tensor]) -> torch.device:
+    return next((tensor.device for tensor in tensors if not tensor.is_cpu), torch.device("cpu"))
 
 
 def _cloned(leaf: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import OrderedDict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import CellType
 from typing import Any, TypeVar
 
@@ -13,39 +13,69 @@ from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowing
+from traceready.runtime.lending import borrowing, can_lend, loan_of
 from traceready.runtime.memo import Memo
 from traceready.runtime.ownership import Ownership
+from traceready.runtime.private import copy_storage_as
 from traceready.runtime.reachable import is_a
-from traceready.runtime.sandbox import quiet
+from traceready.runtime.silence import quiet
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
 
 
-class _DetachResults(TorchFunctionMode):
+class _Copying(TorchFunctionMode):
     """Lets `deepcopy` through tensors with a history, such as the weight under `weight_norm`."""
 
+    def __init__(self, borrows: bool = False, to_cpu: bool = False) -> None:
+        super().__init__()
+        self.borrows, self.to_cpu = borrows, to_cpu
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.__deepcopy__ and not args[0].is_leaf:
+        is_copy = func is torch.Tensor.__deepcopy__
+        if self.to_cpu and (is_copy or func is torch.Tensor.clone) and args[0].is_cuda:
+            return args[0].detach().cpu().requires_grad_(args[0].is_leaf and args[0].requires_grad)
+        if is_copy and not args[0].is_leaf:
             return args[0].detach().clone()
+        if is_copy and self.borrows and can_lend(args[0]):
+            copy_storage_as(args[1], args[0].untyped_storage(), loan_of)
         return func(*args, **(kwargs or {}))
+
+    def of(self, value: T, memo: dict[int, Any] | None = None) -> T:
+        with self, borrowing() if self.borrows else nullcontext():
+            return copy.deepcopy(value, memo)
 
 
 def copy_value(value: T, memo: dict[int, Any] | None = None) -> T:
     """`copy.deepcopy` that also takes tensors which are not leaves of the autograd graph."""
-    with _DetachResults():
-        return copy.deepcopy(value, memo)
+    return _Copying().of(value, memo)
 
 
-def copy_model(model: M, *, share_weights: bool = False, share_globals: bool = False) -> M:
+def copy_model(
+    model: M,
+    *,
+    share_weights: bool = False,
+    share_globals: bool = False,
+    borrows: bool = True,
+    to_cpu: bool = False,
+) -> M:
     """Return an independent copy, whose hooks and other functions work on the copy.
 
     What cannot be copied, such as a lock, is shared, and so is what `Ownership` says must be.
     With `share_weights`, the copy has new Parameter objects on the same storage.
+    While `lending` is active it holds loans, so one that is to last longer needs `borrows=False`.
+    With `to_cpu`, each tensor is copied straight to the CPU.
     """
-    ownership = Ownership(model, share_globals)
+    ownership, copying = Ownership(model, share_globals), _Copying(borrows, to_cpu)
+
+    def copied() -> M:
+        result = copying.of(model, Memo(ownership, share_weights))
+        if isinstance(result, fx.GraphModule):
+            match_persistence(result, model)
+        return result
+
     with swallowing("copying the whole model"):
-        return _copied(model, ownership, share_weights)
+        return copied()
     stubs = {id(v): v for v in ownership.reached if is_a(v, nn.Module, torch.Tensor)}
     for value in reversed(list(ownership.reached)):  # Items first, so that little is shared.
         is_empty = type(value) in (dict, OrderedDict, set) and not value
@@ -54,16 +84,17 @@ def copy_model(model: M, *, share_weights: bool = False, share_globals: bool = F
         if not _can_copy(value, stubs | ownership.shared):
             ownership.shared[id(value)] = value
     try:
-        return _copied(model, ownership, share_weights)
+        return copied()
     except Exception as error:
         raise TracereadyError(f"cannot copy the model: {type(error).__name__}: {error}") from error
 
 
-def _copied(model: M, ownership: Ownership, share_weights: bool) -> M:
-    result = copy_value(model, Memo(ownership, share_weights))
-    if isinstance(result, fx.GraphModule):
-        match_persistence(result, model)
-    return result
+def on(model: M, device: torch.device) -> M:
+    """A copy of `model` on `device`. Such copies of a large model share one set of weights."""
+    model = copy_model(model, to_cpu=device.type == "cpu")
+    with borrowing():
+        model.to(device)
+    return model
 
 
 def _can_copy(value: Any, memo: dict[int, Any]) -> bool:
@@ -106,7 +137,7 @@ def match_persistence(graph: fx.GraphModule, source: nn.Module) -> None:
 def copy_program(program: ExportedProgram) -> ExportedProgram:
     """An independent copy of an ExportedProgram."""
     with quiet():
-        twin = copy_value(program)
+        twin = _Copying(borrows=True).of(program)
     # Copying a graph renames nodes called `input` and the like, which the signature refers to.
     for node, source in zip(twin.graph.nodes, program.graph.nodes, strict=True):
         node.name = source.name

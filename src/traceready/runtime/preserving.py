@@ -223,12 +223,11 @@ def _undo_header(tensor: torch.Tensor) -> Undo:
 
 
 def _undo_values(data: torch.Tensor) -> Undo:
-    before = data.clone()
+    before = data.to("cpu", copy=True)
 
     def undo() -> bool:
-        if torch.equal(data, before) or bool(
-            ((data == before) | (data != data) & (before != before)).all()
-        ):
+        now = data.cpu()
+        if torch.equal(now, before) or bool(((now == before) | now.isnan() & before.isnan()).all()):
             return False
         with torch.inference_mode(data.is_inference()):
             data.copy_(before)

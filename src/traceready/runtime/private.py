@@ -3,14 +3,15 @@
 import functools
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from inspect import isfunction
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 
 def flatten(
@@ -66,8 +67,11 @@ def with_bodies(args: Sequence[Any], wrap: Callable[[Any], Any]) -> list[Any]:
     return [wrap(one) if is_body(one) else one for one in args]
 
 
-class OperatorHook(TorchDispatchMode):
-    """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs.
+_ERRORS: ContextVar[list[Exception] | None] = ContextVar("errors", default=None)
+
+
+class OperatorMode(TorchDispatchMode):
+    """While active, `handle` runs each ATen operator of this thread.
 
     That includes those in the arms of `torch.cond`, and in the bodies of its kind.
     """
@@ -79,25 +83,94 @@ class OperatorHook(TorchDispatchMode):
         """Let Dynamo run, through which an eager `torch.cond` finds what its arms read."""
         return True
 
-    def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.hook = hook
+
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if higher_order_name(func):
-            args = with_bodies(args, self._watching)
-        else:
-            self.hook(func, args, kwargs or {})
-        return func(*args, **(kwargs or {}))
+            return func(*with_bodies(args, self._watching), **(kwargs or {}))
+        try:
+            return self.handle(func, args, kwargs or {})
+        except Exception as error:
+            if (errors := _ERRORS.get()) is not None:
+                errors.append(error)
+            raise
 
     def _watching(self, body: Callable[..., Any]) -> Callable[..., Any]:
         """torch runs the body of a higher-order operator outside all modes."""
 
         def watched(*args: Any, **kwargs: Any) -> Any:
-            with OperatorHook(self.hook):
+            with self:
                 return body(*args, **kwargs)
 
         return watched
+
+
+class OperatorHook(OperatorMode):
+    """While active, calls `hook(operator, args, kwargs)` before each ATen operator runs."""
+
+    def __init__(self, hook: Callable[[Any, Any, Any], None]) -> None:
+        super().__init__()
+        self.hook = hook
+
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.hook(func, args, kwargs)
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def operator_errors() -> Iterator[list[Exception]]:
+    """What is raised meanwhile under an `OperatorMode`. TorchScript loses the text of those."""
+    errors: list[Exception] = []
+    token = _ERRORS.set(errors)
+    try:
+        yield errors
+    finally:
+        _ERRORS.reset(token)
+
+
+def without_operator_modes() -> AbstractContextManager[Any]:
+    return _disable_current_modes()
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(change: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, change, tree)
+
+
+CAN_EXCHANGE_MEMORY = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+
+
+def exchange_memory(first: Any, second: torch.UntypedStorage) -> None:
+    """Point each of two storages of one size, with all its tensors, at the other's memory."""
+    first._swap_data_ptr_(second)
+
+
+def copy_storage_as(memo: dict[Any, Any], storage: Any, make: Callable[[Any], Any]) -> None:
+    """Have `deepcopy` with this memo take `make(storage)` for its copy of `storage`."""
+    if storage._cdata not in (copies := memo.setdefault("torch", {})):
+        copies[storage._cdata] = make(storage)
+
+
+PRECISION_SWITCHES = (
+    ("generic", "all"),
+    *((backend, op) for op in ("all", "matmul", "conv", "rnn") for backend in ("cuda", "mkldnn")),
+)
+"""Each `fp32_precision` under `torch.backends`, the most general first."""
+
+
+def precision_of(switch: tuple[str, str]) -> str:
+    return str(torch._C._get_fp32_precision_getter(*switch))
+
+
+def set_precision(switch: tuple[str, str], value: str) -> None:
+    torch._C._set_fp32_precision_setter(*switch, value)
 
 
 def operator_name(operator: Any) -> str:
@@ -200,10 +273,20 @@ def outside_fx() -> Iterator[None]:
 
 def written_tensors(operator: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
     """The arguments that a call of an ATen operator is about to change."""
-    parameters = operator._schema.arguments if is_mutable_operator(operator) else ()
-    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
-    return [leaf for leaf in pytree.tree_leaves(written) if isinstance(leaf, torch.Tensor)]
+    if not (places := _written_places(operator)):
+        return []
+    return tensors_in([args[i] if i < len(args) else kwargs.get(name) for i, name in places])
+
+
+@functools.cache
+def _written_places(operator: Any) -> list[tuple[int, str]]:
+    """The schemas of batch norm do not own up to its running statistics."""
+    parameters = operator._schema.arguments if isinstance(operator, torch._ops.OpOverload) else ()
+    return [
+        (index, one.name)
+        for index, one in enumerate(parameters)
+        if (one.alias_info and one.alias_info.is_write) or one.name.startswith("running_")
+    ]
 
 
 def apply_expression(expression: Any, values: dict[Any, Any]) -> Any:

@@ -1,14 +1,20 @@
 """Run a model or a graph once, and keep everything that a caller could notice."""
 
 from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from traceready.runtime import Call, Captured, quiet, seeded
+from traceready.runtime.arithmetic import exact_arithmetic
 from traceready.runtime.containers import take_apart
+from traceready.runtime.lending import borrowing, is_lending
+from traceready.runtime.overriding import assigned
+from traceready.runtime.randomness import torch_state
 from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.comparison import (
     Comparison,
@@ -18,10 +24,10 @@ from traceready.verification.comparison import (
     leaves,
     snapshot,
 )
-from traceready.verification.devices import exact_arithmetic
 from traceready.verification.structure import mapped
 
 INPUT, BUFFER, GRADIENT = "after the call, input ", "after the call, buffer ", "the gradient of "
+_MOST_KEPT = 2**14  # Of a larger gradient in a large model, only a summary is compared.
 
 
 @dataclass
@@ -55,10 +61,12 @@ def behaviour_of(
         call = call.with_leaves({name: tensor.clone() for name, tensor in floats.items()})
         sources |= {f"input {name}": tensor for name, tensor in floats.items()}
     before, given = _buffers(module), call.tensors
-    with quiet(), seeded(seed), exact_arithmetic(), torch.set_grad_enabled(gradients):
-        state = _random_state()
+    # cuDNN has no backward pass for a recurrent layer in eval mode.
+    kernels = assigned(torch.backends.cudnn, "enabled", False) if gradients else nullcontext()
+    with quiet(), seeded(seed), exact_arithmetic(), torch.set_grad_enabled(gradients), kernels:
+        state = torch_state()
         output = call.apply(run)
-        random = not torch.equal(state, _random_state())
+        random = not torch.equal(state, torch_state())
         after = {n: b for n, b in _buffers(module).items() if before.get(n, b).shape == b.shape}
         returned = _tensors(output)
         inputs = {
@@ -87,12 +95,8 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def _buffers(module: nn.Module | None) -> dict[str, torch.Tensor]:
     found = module.named_buffers(remove_duplicate=False) if module is not None else ()
-    return {name: snapshot(buffer) for name, buffer in found}
-
-
-def _random_state() -> torch.Tensor:
-    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return torch.cat([torch.get_rng_state(), *gpus])
+    with borrowing():
+        return {name: snapshot(buffer) for name, buffer in found}
 
 
 def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
@@ -106,14 +110,39 @@ def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
             )
             terms.append((tensor, cotangent.to(tensor.device, tensor.dtype)))
     found: Any = [None] * len(sources)
-    if terms and sources:
-        outputs, cotangents = zip(*terms, strict=True)
-        ready_for_autograd()
-        found = torch.autograd.grad(outputs, list(sources.values()), cotangents, allow_unused=True)
-    return {
-        GRADIENT + name: snapshot(torch.zeros_like(source) if gradient is None else gradient)
-        for (name, source), gradient in zip(sources.items(), found, strict=True)
-    }
+    summaries: dict[torch.Tensor, torch.Tensor | None] = dict.fromkeys(
+        one
+        for one in sources.values()
+        if is_lending() and one.dim() > 1 and one.numel() > _MOST_KEPT
+    )
+
+    def summarise(source: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor | None:
+        summaries[source] = _summary(gradient.to_dense())
+        return None if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)
+
+    with ExitStack() as hooks:
+        for source in summaries:
+            hooks.enter_context(source.register_hook(partial(summarise, source)))
+        if terms and sources:
+            outputs, cotangents = zip(*terms, strict=True)
+            ready_for_autograd()
+            found = torch.autograd.grad(outputs, [*sources.values()], cotangents, allow_unused=True)
+
+    def kept(source: torch.Tensor, gradient: torch.Tensor | None) -> torch.Tensor:
+        if source not in summaries:
+            return snapshot(torch.zeros_like(source) if gradient is None else gradient)
+        summary = summaries[source]
+        return _summary(torch.zeros_like(source)) if summary is None else summary
+
+    pairs = zip(sources.items(), found, strict=True)
+    return {GRADIENT + name: kept(source, gradient) for (name, source), gradient in pairs}
+
+
+def _summary(gradient: torch.Tensor) -> torch.Tensor:
+    """A random mix of each row and of each column. All of a large model's would fill the memory."""
+    matrix, generator = gradient.flatten(1), torch.Generator().manual_seed(0)
+    rows, columns = (torch.randn(n, generator=generator).to(matrix) / n**0.5 for n in matrix.shape)
+    return snapshot(torch.cat([rows @ matrix, matrix @ columns]))
 
 
 def compare_behaviours(

@@ -1,7 +1,7 @@
-"""Choose a device, make its arithmetic exact, and simulate one that is not there."""
+"""Choose a device, and simulate one that is not there."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,16 +10,28 @@ from torch import nn
 from traceready.errors import TracereadyError
 from traceready.runtime import Call, Captured, quiet, sandbox
 from traceready.runtime.call import shape_text
+from traceready.runtime.lending import borrowing
 from traceready.runtime.modes import EagerMode
-from traceready.runtime.private import OperatorHook, flatten, operator_name
+from traceready.runtime.private import (
+    OperatorHook,
+    flatten,
+    operator_name,
+    tensors_in,
+    written_tensors,
+)
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
-def choose_device(wanted: str | torch.device) -> torch.device:
-    """The device that an option names. Raises if it is unknown or absent."""
+_ON_HOST = {"_pack_padded_sequence": (1,), "_ctc_loss": (2, 3)}
+"""For some operators, the arguments that CUDA takes from the CPU."""
+_TAKE_NO_CPU_SCALAR = ("stack", "embedding", "index_select", "gather", "scatter", "scatter_")
+
+
+def choose_device(wanted: str | torch.device, present: torch.device = CPU) -> torch.device:
+    """The device that an option names, for a model on `present`. Raises if unknown or absent."""
     if wanted == "auto":
-        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+        wanted = present if present.type == "cuda" else "cuda" if torch.cuda.is_available() else CPU
     try:
         device = torch.device(wanted)
     except (RuntimeError, TypeError):
@@ -34,53 +46,18 @@ def choose_device(wanted: str | torch.device) -> torch.device:
     return device
 
 
-@contextmanager
-def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextmanager
-def attention_fast_path(enabled: bool) -> Iterator[None]:
-    """Allow or forbid the kernels that torch's attention layers take when no gradient is needed.
-
-    They give other values at padded positions than the code that a tracer sees.
-    """
-    before = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(enabled)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(before)
-
-
-@contextmanager
-def exact_arithmetic() -> Iterator[None]:
-    """Turn off what changes results from run to run: TF32, cuDNN's autotuning, the fast path."""
-    cudnn: Any = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
-    with ExitStack() as stack:
-        stack.enter_context(attention_fast_path(False))
-        stack.enter_context(_set(cudnn, "benchmark", False))
-        stack.enter_context(_set(cudnn, "deterministic", True))
-        # torch has two sets of switches, and refuses to read the old after a use of the new.
-        for old, new in ((matmul, [matmul]), (cudnn, [cudnn.conv, cudnn.rnn])):
-            try:
-                if old.allow_tf32:
-                    stack.enter_context(_set(old, "allow_tf32", False))
-            except RuntimeError:
-                for owner in new:
-                    stack.enter_context(_set(owner, "fp32_precision", "ieee"))
-        yield
+def arrangements(call: Call) -> Iterator[Call]:
+    """For a call that is all on the CPU: guesses at which tensors must stay there, none first."""
+    yield call
+    tensors = {} if call.on_host or call.device != CPU else call.tensors
+    lengths = [n for n, t in tensors.items() if t.dim() < 2 and not t.is_floating_point()]
+    for names in dict.fromkeys([*((name,) for name in lengths), tuple(lengths)] if lengths else []):
+        yield replace(call, on_host=names)
 
 
 def move_graph(graph: Captured, device: torch.device) -> Captured:
     """A copy of the graph on `device`."""
-    with quiet():
+    with quiet(), borrowing():
         program = graph.backend.move(graph.copy().program, device)
     return Captured(graph.target, program, graph.example.to(device))
 
@@ -144,10 +121,20 @@ def simulate(
         name = operator_name(operator)
         if name == "copy_":
             return
+        written = written_tensors(operator, args, kwargs)
         if name in ("index", "index_put", "index_put_") and args[0].is_meta:
             args = (args[0], args[2:])  # Indices may be on the CPU.
-        tensors = [leaf for _, leaf in flatten((args, kwargs))[0] if torch.is_tensor(leaf)]
-        strays = [tensor for tensor in tensors if not tensor.is_meta and tensor.dim()]
+        if name == "_pack_padded_sequence" and args[1].is_meta:
+            found.append(LeftBehind("the lengths of a packed sequence must be on the CPU"))
+            raise found[0]
+        args = [one for index, one in enumerate(args) if index not in _ON_HOST.get(name, ())]
+        tensors = tensors_in((args, kwargs))
+        strays = [
+            tensor
+            for tensor in tensors
+            if not tensor.is_meta
+            if tensor.dim() or name in _TAKE_NO_CPU_SCALAR or any(tensor is w for w in written)
+        ]
         if strays and any(tensor.is_meta for tensor in tensors):
             what = names.get(id(strays[0]), f"a tensor of size {shape_text(strays[0].shape)}")
             found.append(LeftBehind(f"{what} stays on the CPU, and meets the device in `{name}`"))

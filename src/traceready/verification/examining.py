@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from traceready.runtime import Captured
+from traceready.runtime.arithmetic import attention_fast_path
 from traceready.verification.behaviour import Behaviour, compare_behaviours, paired
 from traceready.verification.comparison import TOLERANCES, Leaves, compare_leaves, magnitude
-from traceready.verification.devices import attention_fast_path
 from traceready.verification.rounding import OtherRounding
 from traceready.verification.scales import SmallValues, distances, scales_of
 from traceready.verification.ties import OtherTies

@@ -23,16 +23,8 @@ _REPEATS = "mccmmmcmccmmccc"
 def require_true_copies(call: Call, *models: nn.Module | None) -> None:
     """Raise TracereadyError if a copy of one of the models differs from it on `call`."""
     for model in models:
-        if model is not None and not _has_bad_index(model, call):
+        if model is not None:
             Fidelity(model, call).require()
-
-
-def _has_bad_index(model: nn.Module, call: Call) -> bool:
-    """On a GPU, a bad index would end the process's use of it, so the CPU goes first."""
-    if call.device.type != "cuda" or all(t.is_floating_point() for t in call.tensors.values()):
-        return False
-    on_cpu = Fidelity(model, call.to(torch.device("cpu")))
-    return isinstance(on_cpu.run(copy_model(model).cpu())[0], IndexError)
 
 
 @dataclass(frozen=True)

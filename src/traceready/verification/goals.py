@@ -37,7 +37,7 @@ class Goals:
         self._known = known
         self._runs: list[Watched] = []
         self._usable: list[Watched] = []
-        self._levels: dict[tuple[str, Key], float] = {}
+        self._levels: dict[tuple[object, Key], float] = {}
         self._varying: set[Site] = set()
         self._aimed_at: set[Goal] = set()
         self._reached: set[Goal] = set()
@@ -57,7 +57,7 @@ class Goals:
     def add(self, run: Watched, is_usable: bool) -> bool:
         """Take note of a run. Returns whether it can be used, and has reached something new."""
         for key, decision in run.decisions.items():
-            level = self._levels.setdefault((str(run.call), key), decision.level)
+            level = self._levels.setdefault((run.call.shapes, key), decision.level)
             if level != decision.level and decision.kind is not Kind.QUOTIENT:
                 self._varying.add(key[0])
         self._reached = self._reached_by(self._usable)

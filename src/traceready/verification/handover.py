@@ -84,7 +84,7 @@ def step_of(model: nn.Module, call: Call) -> Step | None:
     with swallowing("a step of decoding"), sandbox(0), torch.no_grad(), preserved(model):
         given = call.clone()
         before = given.tensors
-        result = given.apply(copy_model(model, share_weights=True))
+        result = given.apply(copy_model(model))
         later = {name: _successor(one, result) for name, one in given.arguments.items()}
         args = tuple(later.pop(name) for name in call.positions)
         after = replace(call, args=args, kwargs=later)
@@ -97,7 +97,7 @@ def returning(model: M, names: Sequence[str], example: Call) -> M:
     """The model, or a copy that returns its result and a dict with these arguments."""
     if not names:
         return model
-    model = copy_model(model, share_weights=True)
+    model = copy_model(model, share_weights=True, borrows=False)
     model.register_forward_hook(partial(_with_caches, names, example.positions), with_kwargs=True)
     return model
 

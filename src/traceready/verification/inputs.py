@@ -1,7 +1,7 @@
 """From one example, derive inputs that a frozen size, value or branch cannot survive."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 from operator import add
 from typing import Literal, Self
@@ -11,12 +11,15 @@ from torch import nn
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
-from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox
+from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox, working_on
 from traceready.runtime.axes import allows
 from traceready.runtime.bounds import EagerInBounds
 from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Sizes
+from traceready.runtime.copying import on
 from traceready.runtime.sandbox import is_out_of_memory
+from traceready.verification.devices import CPU
+from traceready.verification.placing import rejection
 from traceready.verification.samples import Samples
 from traceready.verification.values import is_mask
 
@@ -78,8 +81,17 @@ def derive_inputs(
     """Find inputs that `model` accepts, by running a copy of it in its present mode.
 
     `dynamic` says which axes to vary. `limit` caps the derived inputs, the most telling first.
+    Sizes are guessed on the CPU. Of a model that runs on a GPU only, just the batch size is.
     """
-    return Prober(model, example, dynamic, seed, extra).derive(extra, limit)
+    device = example.device_with(model)
+    with working_on(example, model):
+        if device != CPU and rejection(model, example, CPU) is None:
+            model, example = on(model, CPU), example.to(CPU)
+        elif device != CPU and dynamic == "auto":
+            dynamic = "batch"
+        found = Prober(model, example, dynamic, seed, extra).derive(extra, limit)
+    inputs = (replace(probe, call=probe.call.to(device)) for probe in found.inputs)
+    return replace(found, inputs=tuple(inputs))
 
 
 def _form(call: Call) -> dict[str, object]:

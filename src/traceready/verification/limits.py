@@ -70,9 +70,9 @@ class Limits:
 
     def unreached(self, edges: Sequence[Probe]) -> tuple[Arm, ...]:
         """The arms that neither the probes nor `arms` take, and not these edges either."""
-        shapes, found = {str(probe.call) for probe in edges}, list[Arm]()
+        shapes, found = {probe.call.shapes for probe in edges}, list[Arm]()
         for finder, compared in zip(self._finders, self._compared, strict=True):
-            calls = {edge.call for edge in finder.edges if str(edge.call) in shapes}
+            calls = {edge.call for edge in finder.edges if edge.call.shapes in shapes}
             found += unreached([*compared, *(run for run in finder.runs.all if run.call in calls)])
         return tuple(dict.fromkeys(found))
 

@@ -1,6 +1,6 @@
 """Check that a model or a graph still runs after a move to another device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,21 @@ from torch import nn
 
 from traceready.log import swallowed
 from traceready.runtime import Call, Captured, CaptureError, Locator, capture_graph, summarise
+from traceready.runtime.copying import on
 from traceready.verification.answers import Answers
 from traceready.verification.behaviour import behaviour_of
-from traceready.verification.devices import CPU, META, LeftBehind, Pending, move_graph, simulate
+from traceready.verification.devices import (
+    CPU,
+    META,
+    LeftBehind,
+    Pending,
+    arrangements,
+    move_graph,
+    simulate,
+)
 from traceready.verification.inputs import ArmProbe
 from traceready.verification.report import PLACEMENT, Clue, Result, Verdict
-from traceready.verification.setting import Setting, on
+from traceready.verification.setting import Setting
 
 _SIMULATED = "simulated on meta tensors"
 
@@ -43,7 +52,8 @@ def check_moved(setting: Setting, graph: Captured) -> Result:
     try:
         if setting.device == CPU:
             moved = move_graph(graph, META)
-            return replace(_simulated(name, moved, moved.module, setting.example), clues=())
+            calls = arrangements(setting.example)
+            return replace(_best(_simulated(name, moved, moved.module, c) for c in calls), clues=())
         trial = next(setting.trials(name))
         model = on(trial.copy(setting.candidate), CPU)
         on_cpu = capture_graph(model, name, setting.example.to(CPU), setting.dynamic_axes)
@@ -58,10 +68,21 @@ def check_moved(setting: Setting, graph: Captured) -> Result:
 
 def _simulated_model(setting: Setting, call: Call) -> Result:
     """A model that reads contents gets what it has read in a real run."""
-    model, pending = on(setting.candidate, META), None
-    if setting.limits.reads_contents:
-        pending = Answers().record(on(setting.candidate, CPU), call.to(CPU)).pending
-    return _simulated(PLACEMENT, model, model, call, pending)
+
+    def attempt(call: Call) -> Result:
+        model, pending = on(setting.candidate, META), None
+        if setting.limits.reads_contents:
+            pending = Answers().record(on(setting.candidate, CPU), call.to(CPU)).pending
+        return _simulated(PLACEMENT, model, model, call, pending)
+
+    return _best(map(attempt, arrangements(call.to(CPU))))
+
+
+def _best(results: Iterator[Result]) -> Result:
+    """The first, unless it fails and a later one does not."""
+    if (first := next(results)).verdict is not Verdict.FAILS:
+        return first
+    return next((one for one in results if one.verdict is not Verdict.FAILS), first)
 
 
 def _simulated(

@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.log import swallowed
-from traceready.runtime import Call, Dims, Locator, as_dims, copy_model, declared_axes, set_mode
+from traceready.runtime import Call, Dims, as_dims, copy_model, declared_axes, set_mode
 from traceready.runtime.axes import allows
 from traceready.runtime.backend import Backend, Captured, adopt, load_graph
 from traceready.runtime.call import VALUE, Axis
-from traceready.verification.behaviour import behaviour_of
+from traceready.runtime.copying import on
+from traceready.runtime.lending import borrowing
 from traceready.verification.comparison import TOLERANCES
 from traceready.verification.decoding import Decoding, first_step
 from traceready.verification.devices import CPU, choose_device
@@ -28,6 +28,7 @@ from traceready.verification.judging import Judge
 from traceready.verification.limits import Limits
 from traceready.verification.naming import labels
 from traceready.verification.options import Options
+from traceready.verification.placing import arranged_for, rejection
 from traceready.verification.report import EAGER
 from traceready.verification.samples import calls_of
 from traceready.verification.sensitivity import Sensitivity
@@ -39,6 +40,16 @@ from traceready.verification.validity import EdgeProbe, beyond_samples, edge_pro
 from traceready.verification.weights import Noise, load_checkpoint, perturbation
 
 
+def device_for(
+    original: nn.Module, candidate: Any, example: Call, options: Options
+) -> torch.device:
+    """Where to compare. Unless the options say otherwise, a graph runs where it was captured."""
+    present = example.device_with(original)
+    is_graph = isinstance(candidate, str | PathLike) or adopt(candidate, example) is not None
+    is_fixed = is_graph and options.device == "auto" and present.type != "meta"
+    return choose_device(present if is_fixed else options.device, present)
+
+
 class Setting:
     """The models, inputs and trials of one `verify`. All are copies of the user's objects."""
 
@@ -47,6 +58,8 @@ class Setting:
     ) -> None:
         self.options = options
         self.notes: list[str] = []
+        self.gpu = device_for(original, candidate, example, options)
+        """The device that is wanted. `device` is the CPU instead if the original fails there."""
         if isinstance(candidate, str | PathLike):
             step = step_of(original, example)  # It shows the classes that the file may name.
             seen = (step.after, step.result) if step else (example, None)
@@ -72,7 +85,6 @@ class Setting:
         """The inputs that could not be run, each with the reason."""
         self._fit_to_graph()
         self._free_ints()
-        self.gpu = choose_device(options.device) if options.device != "cpu" else CPU
         self.device = self._usable_device()
         self.probes = self._derive()
         edges = edge_probes(self.limits.edges, self.probes.inputs)
@@ -148,45 +160,37 @@ class Setting:
     def _own(self, model: nn.Module) -> nn.Module:
         if any(map(nn.parameter.is_lazy, model.parameters())):
             raise TracereadyError("the model has lazy parameters: call it once before verifying it")
-        model = set_mode(copy_model(model), self.options.mode == "train")
         if any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
             raise TracereadyError("the model is on the meta device, so it has no values to compare")
+        model = on(model, CPU) if self.gpu == CPU else copy_model(model)
+        set_mode(model, self.options.mode == "train")
         if self.options.checkpoint is not None:
             load_checkpoint(model, self.options.checkpoint)
         if self.options.dtype is not None:
-            model.to(self.options.dtype)
+            with borrowing():
+                model.to(self.options.dtype)
         return model
 
     def _cast(self, call: Call) -> Call:
-        dtype = self.options.dtype
+        dtype, call = self.options.dtype, call.to(CPU) if self.gpu == CPU else call
         return call.clone().map(lambda t: t.to(dtype) if dtype and t.is_floating_point() else t)
 
-    def _rejection(self, call: Call, device: torch.device) -> str | None:
-        """Why the original does not run on this input and device, or None if it does."""
-        model = on(self.original, device)
-        try:
-            behaviour_of(model, None, call.to(device), 0, False)
-        except Exception as error:
-            swallowed(f"running the original on {device}", error)
-            return Locator(model).describe(error)
-        return None
-
     def _usable_device(self) -> torch.device:
-        if self.graph is not None and self.options.device == "auto":
-            self.gpu = choose_device(
-                self.graph.example.device
-            )  # A graph runs where it was captured.
-        # The CPU goes first: on CUDA, a bad index ends the process's use of the GPU.
-        on_cpu = self._rejection(self.example, CPU)
-        self._runs_on_cpu = on_cpu is None
-        on_gpu = on_cpu if self.gpu == CPU else self._rejection(self.example, self.gpu)
+        on_cpu = rejection(self.original, self.example, CPU)
+        self._runs_on_cpu, on_gpu = on_cpu is None, on_cpu
+        if self.gpu != CPU:
+            on_host = arranged_for(self.original, self.example, self.gpu).on_host
+            self.example, *self.extra = (
+                replace(call, on_host=on_host) for call in (self.example, *self.extra)
+            )
+            on_gpu = rejection(self.original, self.example, self.gpu)
         if on_gpu is not None and on_cpu is not None:
-            raise TracereadyError(f"the original rejects the example ({self.example}): {on_cpu}")
+            raise TracereadyError(f"the original rejects the example ({self.example}): {on_gpu}")
         if on_gpu is not None and self.options.device != "auto":
             raise TracereadyError(f"the original does not run on {self.gpu}: {on_gpu}")
         device = self.gpu if on_gpu is None else CPU
         for number, call in enumerate(self.extra, 1):
-            if reason := self._rejection(call, CPU if self._runs_on_cpu else device):
+            if reason := rejection(self.original, call, CPU if self._runs_on_cpu else device):
                 raise TracereadyError(
                     f"the original rejects your input {number} ({call}): {reason}"
                 )
@@ -265,11 +269,11 @@ class Setting:
     @cached_property
     def noise(self) -> Noise:
         own = self.options.weights == "own"
-        return {} if own else perturbation(self.original, self.options.seed)
+        return Noise() if own else perturbation(self.original, self.options.seed)
 
     def trial(self, perturbed: bool, training: bool) -> Trial:
         if (perturbed, training) not in self._trials:
-            noise = self.noise if perturbed else {}
+            noise = self.noise if perturbed else Noise()
             trial = Trial(self._reference, self.probes.inputs, training, noise, self.options.seed)
             self._trials[perturbed, training] = trial
         return self._trials[perturbed, training]
@@ -342,10 +346,3 @@ class Setting:
             return None
         fault = Judge(self._tolerance(None)).compare(trial, 0, trial.copy(trial.original))
         return fault.reason if fault else None
-
-
-def on(model: nn.Module, device: torch.device) -> nn.Module:
-    """A copy of `model` on `device`."""
-    model = copy_model(model)
-    model.to(device)
-    return model

@@ -25,13 +25,10 @@ class Trial:
     original: nn.Module
     probes: Sequence[Probe]
     training: bool
-    noise: Noise = field(default_factory=dict)
-    """What is added to the weights."""
+    noise: Noise = field(default_factory=Noise)
     seed: int = 0
     gradients: bool = False
     """Whether each run includes a backward pass."""
-    shares_weights: bool = False
-    """Whether copies may use the original's weights. That rules out `noise`."""
     unrun: set[int] = field(default_factory=set, init=False)
     """The inputs on which the original ran out of memory."""
     errors: dict[int, str] = field(default_factory=dict, init=False)
@@ -40,7 +37,7 @@ class Trial:
 
     def copy(self, model: nn.Module) -> nn.Module:
         """A copy of `model` in this trial's state."""
-        model = set_mode(copy_model(model, share_weights=self.shares_weights), self.training)
+        model = set_mode(copy_model(model), self.training)
         perturb(model, self.noise)
         return model
 
@@ -71,7 +68,7 @@ class Trial:
     @cached_property
     def _jittered(self) -> list[Behaviour | None]:
         generator = torch.Generator().manual_seed(self.seed)
-        model = replace(self, shares_weights=False).copy(self.original)
+        model = self.copy(self.original)
         jitter_weights(model, generator)
         probes = [replace(p, call=p.call.map(lambda t: jitter(t, generator))) for p in self.probes]
         return self._run(model, probes)
@@ -84,8 +81,7 @@ class Trial:
         With `jitter_seed`, its weights and the input are rounded otherwise.
         """
         with swallowing(f"running the original again {self.describe(self.probes[index])}"):
-            shares = self.shares_weights and jitter_seed is None
-            model = copy_model(self._before(index), share_weights=shares)
+            model = copy_model(self._before(index))
             call = self.probes[index].call
             if jitter_seed is not None:
                 generator = torch.Generator().manual_seed(jitter_seed)

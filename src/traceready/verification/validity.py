@@ -26,10 +26,10 @@ class EdgeProbe(Probe):
 
 def edge_probes(edges: Iterable[Edge], tried: Sequence[Probe]) -> list[EdgeProbe]:
     """One probe for each shape among `edges`. A shape in `tried` stays only to name its limits."""
-    example, ordinary = tried[0].call, {str(probe.call) for probe in tried}
-    by_shape: dict[str, EdgeProbe] = {}
+    example, ordinary = tried[0].call, {probe.call.shapes for probe in tried}
+    by_shape: dict[object, EdgeProbe] = {}
     for edge in sorted(edges, key=lambda edge: not edge.breaks):
-        if (shape := str(edge.call)) not in by_shape and (edge.breaks or shape not in ordinary):
+        if (shape := edge.call.shapes) not in by_shape and (edge.breaks or shape not in ordinary):
             probe = EdgeProbe.of(edge.label, edge.call.to(example.device), example)
             by_shape[shape] = replace(probe, is_untied=edge.is_untied)
         if edge.breaks and edge.breaks not in by_shape[shape].breaks:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
-from traceready.runtime import Call, overridden, seeded, set_mode
+from traceready.runtime import Call, overridden, seeded, set_mode, working_on
 from traceready.runtime.backend import (
     Captured,
     CaptureError,
@@ -19,12 +19,11 @@ from traceready.runtime.backend import (
     unavailable,
 )
 from traceready.runtime.conditions import Reason, SizeCondition
-from traceready.runtime.ownership import searching_once
+from traceready.runtime.lending import borrowing
 from traceready.runtime.preserving import preserved
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.attributes import line_that_changes
 from traceready.verification.comparison import compare_leaves, leaves
-from traceready.verification.devices import exact_arithmetic
 from traceready.verification.explaining import explain, with_rules
 from traceready.verification.foreign import changed_weight, other_structure
 from traceready.verification.inputs import Probe
@@ -33,7 +32,7 @@ from traceready.verification.options import Options
 from traceready.verification.placement import check_moved, check_placement
 from traceready.verification.report import EAGER, PLACEMENT, Clue, Report, Result, Verdict
 from traceready.verification.samples import example_and_others
-from traceready.verification.setting import Setting
+from traceready.verification.setting import Setting, device_for
 from traceready.verification.trials import Trial
 from traceready.verification.validity import Validity, needed_guards
 from traceready.verification.weights import perturb
@@ -69,8 +68,10 @@ def verify(
     example, others = example_and_others(original, args, kwargs, options.get("inputs", ()))
     if args is None and kwargs is None and not example.arguments:
         raise TracereadyError("verify needs example arguments, as in verify(model, (x,))")
-    verifier = Verifier(original, candidate, example, Options.of(options | {"inputs": others}))
-    return verifier.report(*(list(verifier.check(name))[-1] for name in verifier.checks))
+    chosen = Options.of(options | {"inputs": others})
+    with working_on(example, original, candidate):
+        verifier = Verifier(original, candidate, example, chosen)
+        return verifier.report(*(list(verifier.check(name))[-1] for name in verifier.checks))
 
 
 class Verifier:
@@ -86,6 +87,8 @@ class Verifier:
         targets = DEFAULT_TARGETS if options.targets is None else options.targets
         self._targets = parse_targets(targets) if targets or isinstance(targets, str) else ()
         self._named = () if options.targets is None else self._targets
+        self._subjects = example, original, candidate
+        self._on_gpu = device_for(original, candidate, example, options).type == "cuda"
         with self.sandbox():
             self.setting = Setting(original, candidate, example, options)
 
@@ -93,9 +96,8 @@ class Verifier:
     def sandbox(self) -> Iterator[None]:
         """What each run of the models needs around it."""
         with (
+            working_on(*self._subjects, on_gpu=self._on_gpu),
             seeded(self.options.seed),
-            searching_once(),
-            exact_arithmetic(),
             torch.inference_mode(False),
             preserved(self._original),  # Its copies share the globals that it names.
         ):
@@ -234,7 +236,8 @@ class Verifier:
 
     def _state_mismatch(self) -> str | None:
         models = (self.setting.candidate, self.setting.original)
-        got, want = (leaves(model.state_dict(), "state_dict") for model in models)
+        with borrowing():
+            got, want = (leaves(model.state_dict(), "state_dict") for model in models)
         comparison = compare_leaves(got, want, tolerance=0.0)
         return None if comparison.equal else str(comparison)
 
@@ -242,7 +245,8 @@ class Verifier:
         for trial in _usable(self.setting.trials(EAGER), judge):
             judge.replay(trial, trial.copy(self.setting.subject))
             if self.options.gradients is not False and not judge.is_settled:
-                _replay_gradients(trial, trial.copy(self.setting.subject), judge)
+                subject = trial.copy(self.setting.subject)
+                _replay_gradients(trial, subject, judge, bool(self.options.gradients))
             if self.setting.edges and not trial.training and not judge.is_settled:
                 judge.replay(_then(trial, self.setting.edges), trial.copy(self.setting.subject))
         for unrun in self.setting.untried:
@@ -267,7 +271,7 @@ class Verifier:
                 last = trial, fresh
             judge.replay(trial, graph)
             if self.options.gradients and not judge.is_settled:
-                _replay_gradients(trial, fresh.copy(), judge)
+                _replay_gradients(trial, fresh.copy(), judge, is_asked_for=True)
             if is_switched and not judge.is_settled and (spare := fresh.copy()).module is not None:
                 other = self.setting.trial(bool(trial.noise), not trial.training)
                 set_mode(spare.module, other.training)
@@ -350,16 +354,21 @@ def _usable(trials: Iterable[Trial], judge: Judge) -> Iterator[Trial]:
             yield trial
 
 
-def _replay_gradients(trial: Trial, subject: Subject, judge: Judge) -> None:
+def _replay_gradients(trial: Trial, subject: Subject, judge: Judge, is_asked_for: bool) -> None:
+    """Gradients that the user has asked for, and that cannot be compared, leave a doubt."""
     if isinstance(subject, Captured) and subject.module is None:
-        judge.note(f"gradients were not compared: {subject.target.upper()} has none")
+        lack = f"gradients were not compared: {subject.target.upper()} has none"
     elif (want := trial.backward.expected[0]) is None:
         reason = trial.backward.errors[0]
-        judge.note(f"gradients were not compared: the original's backward pass raises {reason}")
+        lack = f"gradients were not compared: the original's backward pass raises {reason}"
     else:
-        if not any(gradient.any() for gradient in want.gradients.values()):
-            judge.note("no gradient could be compared: the original's are all zero or absent")
         judge.replay(trial.backward, subject)
+        if any(gradient.any() for gradient in want.gradients.values()):
+            return
+        lack = "no gradient could be compared: the original's are all zero or absent"
+    judge.note(lack)
+    if is_asked_for:
+        judge.doubt(lack)
 
 
 def _failure(error: CaptureError) -> Result:
@@ -373,4 +382,4 @@ def _has_weights(module: nn.Module, trial: Trial) -> bool:
     held = dict(module.named_parameters(remove_duplicate=False))
     known = dict(trial.original.named_parameters(remove_duplicate=False))
     same = all(n in known and torch.equal(w, known[n].to(w)) for n, w in held.items())
-    return same and any(name in held for name in trial.noise)
+    return same and any(name in held for name in trial.noise.names)

@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,28 @@ import torch
 from torch import nn
 
 from traceready.errors import TracereadyError
+from traceready.runtime.lending import amplify, is_borrowed
 from traceready.runtime.locations import summarise
-
-Noise = dict[str, torch.Tensor]
-"""What to add to each of some parameters, by name."""
 
 _NEGLIGIBLE = 1e-4  # Layer scales start at 1e-5 or 1e-6.
 _NESTED_UNDER = ("state_dict", "model_state_dict", "model", "params")
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """How a trial changes the weights. It is false if it changes none."""
+
+    added: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    """What to add to each of some parameters, by name."""
+    gains: Mapping[str, float] = field(default_factory=dict)
+    """What to multiply some by afterwards."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.added, *self.gains}
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.gains)
 
 
 def read_tensors(path: str | Path) -> Any:
@@ -56,30 +72,30 @@ def perturbation(model: nn.Module, seed: int) -> Noise:
         weight = parameter.detach()
         if not weight.is_floating_point() or weight.numel() == 0:
             continue
-        constant = weight.numel() > 1 and bool(weight.min() == weight.max())
-        if constant or weight.abs().max() < _NEGLIGIBLE:
+        low, high = map(float, weight.aminmax())
+        if (weight.numel() > 1 and low == high) or max(-low, high) < _NEGLIGIBLE:
             size = min(0.1, math.prod(weight.shape[1:]) ** -0.5)
             noise[name] = size * torch.randn(weight.shape, generator=generator)
-    return noise
+    return Noise(noise)
 
 
 def with_gain(model: nn.Module, noise: Noise, gain: float) -> Noise:
     """Noise that adds `noise`, and then multiplies each matrix and kernel by `gain`."""
-    return noise | {
-        name: (weight.detach() + noise.get(name, torch.zeros(())).to(weight)) * gain
-        - weight.detach()
-        for name, weight in model.named_parameters()
-        if weight.is_floating_point() and weight.dim() > 1
-    }
+    weights = model.named_parameters()
+    return Noise(
+        noise.added, {n: gain for n, w in weights if w.is_floating_point() and w.dim() > 1}
+    )
 
 
 def perturb(module: nn.Module, noise: Noise) -> None:
-    """Add the noise to those of the named parameters that `module` has."""
+    """Change those of the named parameters that `module` has."""
     parameters = dict(module.named_parameters(remove_duplicate=False))
     with torch.no_grad():
-        for name, amount in noise.items():
+        for name, amount in noise.added.items():
             if name in parameters and parameters[name].shape == amount.shape:
                 parameters[name].add_(amount.to(parameters[name]))
+        for name in noise.gains.keys() & parameters.keys():
+            amplify(parameters[name], noise.gains[name])
 
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -91,7 +107,11 @@ def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 
 def jitter_weights(model: nn.Module, generator: torch.Generator) -> None:
-    """Apply `jitter` to each parameter, in place."""
+    """Apply `jitter` to each parameter, in place. A loan is rounded anew by a gain next to 1."""
     with torch.no_grad():
         for weight in model.parameters():
-            weight.copy_(jitter(weight, generator))
+            if is_borrowed(weight) and weight.is_floating_point():
+                steps = (-2, -1, 1, 2)[int(torch.randint(4, (), generator=generator))]
+                amplify(weight, 1 + steps * torch.finfo(weight.dtype).eps)
+            else:
+                weight.copy_(jitter(weight, generator))

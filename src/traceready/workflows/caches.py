@@ -31,7 +31,7 @@ class Cache:
         self._unreturned: list[str] = []
         if not backend.opens_objects or not any(map(may_be_a_cache, example.arguments.values())):
             return
-        model = set_mode(copy_model(model, share_weights=True), options.mode == "train")
+        model = set_mode(copy_model(model), options.mode == "train")
         if not (step := first_step(model, example)):
             return
         if decoding := Decoding.find(model, step):

@@ -1,9 +1,11 @@
 """One call from a model to a verified graph: prepare, capture, run the passes, verify."""
 
+import gc
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +15,26 @@ from traceready.errors import TracereadyError
 from traceready.passes import PassError
 from traceready.passes.pipeline import pass_name, run_pass
 from traceready.preparation.preparing import best_candidate
-from traceready.runtime import Call, Captured, CaptureError, Dims, capture_graph, quiet, summarise
+from traceready.runtime import (
+    Call,
+    Captured,
+    CaptureError,
+    Dims,
+    backend_of,
+    capture_graph,
+    quiet,
+    summarise,
+    working_on,
+)
 from traceready.runtime.backend import require_target
-from traceready.runtime.ownership import searching_once
+from traceready.runtime.lending import is_lending
 from traceready.runtime.progress import announce, progress_shown
 from traceready.runtime.sandbox import older_objects_frozen
 from traceready.verification import Options, Report, Verdict, VerificationError, Verifier
 from traceready.verification.judging import RAISES
+from traceready.verification.placing import placed
 from traceready.verification.samples import example_and_others
+from traceready.verification.setting import device_for
 from traceready.verification.verifier import NOT_UPDATED
 from traceready.workflows.caches import Cache
 from traceready.workflows.drafts import draft_of, require_writable
@@ -69,19 +83,24 @@ def capture(
     Raises:
         VerificationError: No graph was equal to the model. The error has the report.
     """
-    with searching_once(), progress_shown(), older_objects_frozen():
-        if f is not None:
-            require_writable(Path(f))
-        call, options["inputs"] = example_and_others(model, args, kwargs, options.get("inputs", ()))
+    if f is not None:
+        require_writable(Path(f))
+    call, options["inputs"] = example_and_others(model, args, kwargs, options.get("inputs", ()))
+    with working_on(call, model), progress_shown(), older_objects_frozen():
         capturer = Capturer(model, call, target, ignore, options, guards, patches, first_step)
         outcome = capturer.run()
         if f is not None:
             with draft_of(Path(f)) as draft:
                 capturer.save(outcome, draft.file).raise_on_failure()
                 draft.keep()
-    for caveat in outcome.caveats:
+        program, caveats, has_loans = outcome.graph.program, outcome.caveats, is_lending()
+    if has_loans:
+        del capturer, outcome
+        gc.collect()
+        program = backend_of(target).standalone(program)
+    for caveat in caveats:
         warnings.warn(f"traceready.capture: {caveat}", stacklevel=2)
-    return outcome.graph.program
+    return program
 
 
 class Outcome(NamedTuple):
@@ -116,10 +135,21 @@ class Capturer:
             raise TracereadyError(f"{unfit[0]} is an option of verify, but not of capture")
         if options.get("mode") == "both":
             raise TracereadyError("a graph is captured in one mode: give eval or train")
-        usual = {"mode": "train" if model.training else "eval", "device": example.device}
+        present = example.device_with(model)
+        usual = {"mode": "train" if model.training else "eval", "device": present}
         self.options = Options.of(usual | options | {"targets": (), "placement": False}, own)
-        self._cache = Cache(model, example, self.backend, self.options, first_step)
-        example, targets = self._cache.example, filter(None, (target, self.backend.via))
+        device = device_for(model, None, example, self.options)
+        self._working = partial(working_on, example, model, on_gpu=device.type == "cuda")
+        with self._working():
+            if device.type != present.type or device.index not in (None, present.index):
+                model, example = placed(model, example, device, self.options.device == "auto")
+            self._cache = Cache(model, example, self.backend, self.options, first_step)
+            self._prepare(model, ignore, patches)
+
+    def _prepare(
+        self, model: nn.Module, ignore: str | Iterable[str], patches: Mapping[Any, Any] | None
+    ) -> None:
+        example, targets = self._cache.example, filter(None, (self.backend.name, self.backend.via))
         ready = best_candidate(model, example, targets, ignore, patches=patches)
         dropped = ready.changes.dropped
         self._left = [n._replace(reason=f"its fix was dropped, as {n.reason}") for n in dropped]
@@ -145,6 +175,10 @@ class Capturer:
 
     def run(self) -> Outcome:
         """The first graph that passes. Otherwise it raises, with the report on the first."""
+        with self._working():
+            return self._first_that_passes()
+
+    def _first_that_passes(self) -> Outcome:
         refusals: list[Report] = []
         model, call = self._setting.subject, self._setting.probes.inputs[0].call
         for axes, via in self._ways():

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -98,8 +98,11 @@ class ModelSetup(NamedTuple):
     checkpoint: str | None
 
     def load(self, seed: int = 0) -> tuple["nn.Module", "Call"]:
+        """Both are where the model was built, or on the GPU if it runs only there."""
+        from traceready.verification.placing import on_gpu_if_needed
+
         model = load_model(self.model, self.checkpoint)
-        return model, load_example(model, self.inputs, seed)
+        return model, on_gpu_if_needed(model, load_example(model, self.inputs, seed))
 
 
 @contextmanager
@@ -142,10 +145,11 @@ def load_pair(text: str, copy: Original, checkpoint: str | None) -> tuple["nn.Mo
 
 
 def load_example(model: "nn.Module", inputs: Sequence[str], seed: int = 0) -> "Call":
-    """The call that the `--input` options describe."""
+    """The call that the `--input` options describe, on the model's device."""
     import torch
 
     from traceready.runtime import Call
+    from traceready.verification.placing import arranged_for
 
     if not inputs:
         raise TracereadyError("the model needs an example: add --input, such as --input 2x3x64x64")
@@ -156,7 +160,9 @@ def load_example(model: "nn.Module", inputs: Sequence[str], seed: int = 0) -> "C
             kwargs[keyword["name"]] = _argument(keyword["value"], generator, home)
         else:
             args.append(_argument(text, generator, home))
-    return Call.of(model, args, kwargs)
+    call = replace(Call.of(model, args, kwargs), on_host=())
+    device = call.device_with(model)
+    return arranged_for(model, call, device).to(device) if device.type == "cuda" else call
 
 
 def _argument(text: str, generator: "torch.Generator", home: ModuleType) -> Any:

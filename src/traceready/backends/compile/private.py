@@ -13,7 +13,7 @@ from torch import fx, nn
 from traceready.runtime import Call, Location, overridden
 from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file, summarise
-from traceready.runtime.sandbox import items_overridden
+from traceready.runtime.overriding import items_overridden
 
 COMPILED_MODULE = "torch._dynamo.eval_frame:OptimizedModule"
 

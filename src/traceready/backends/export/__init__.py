@@ -143,7 +143,7 @@ class Export(Backend):
     entry_point = "export.export"
     program_type = "torch.export:ExportedProgram"
     adapter = ExportAdapter
-    takes_axes = opens_objects = is_interruptible = True
+    takes_axes = opens_objects = is_interruptible = runs_on_fakes = True
     follows_mode = False
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> ExportedProgram:

@@ -11,7 +11,7 @@ from torch.fx.proxy import TraceError
 from traceready.backends.fx.forward import Style, traced_forward
 from traceready.backends.fx.tracing import without_dead_code
 from traceready.preparation import Adapter
-from traceready.runtime import Captured, sandbox
+from traceready.runtime import Captured, sandbox, working_on
 from traceready.runtime.backend import CAPTURE_SEED
 from traceready.runtime.private import is_fx_tracing, outside_fx
 from traceready.verification import Verdict
@@ -35,7 +35,7 @@ class FxAdapter(Adapter):
         modes = tuple(module.training for module in model.modules())
         if known := self.style or self.chosen.get(modes):
             return known
-        with outside_fx():
+        with outside_fx(), working_on(self.preparation.example.call, model):
             style, judge = self._best_style(model)
         verdict = judge.verdict_on_outputs
         if judge.verdict is Verdict.WRONG:

@@ -20,7 +20,7 @@ from traceready.backends.export.symbolic.lowering import sizes_kept_free
 from traceready.backends.onnx.attention import zero_masked_queries
 from traceready.backends.onnx.names import name_sizes, name_values
 from traceready.backends.onnx.results import numbers_as_tensors
-from traceready.backends.onnx.session import Session, align, inputs_of, paths_of, runs_on_cuda
+from traceready.backends.onnx.session import Session, align, inputs_of, paths_of
 from traceready.backends.onnx.settings import FOR_SAVING, NAMES, accepted, checked, for_torch
 from traceready.errors import TracereadyError
 from traceready.log import swallowed
@@ -41,7 +41,7 @@ class Onnx(Backend):
     program_type = "torch.onnx:ONNXProgram"
     packages = ("onnx", "onnxscript", "onnxruntime")
     adapter = ExportAdapter
-    takes_axes = opens_objects = has_own_random = True
+    takes_axes = opens_objects = has_own_random = runs_on_fakes = folds_weights = True
     follows_mode = is_movable = is_quick = keeps_state = False
 
     def program_of(self, model: nn.Module, call: Call, dims: Dims) -> Any:
@@ -138,6 +138,14 @@ class Onnx(Backend):
     def copy(self, program: Any) -> Any:
         return program  # It has no state.
 
+    def standalone(self, program: Any) -> Any:
+        import onnx_ir
+
+        for value in program.model.graph.initializers.values():
+            held = value.const_value
+            value.const_value = onnx_ir.Tensor(held.numpy().copy(), held.dtype, name=held.name)
+        return program
+
     def save(self, program: Any, file: Path, **settings: Any) -> None:
         chosen = {name: settings[name] for name in FOR_SAVING if name in settings}
         program.save(file, **chosen)  # It always runs from a file.
@@ -160,8 +168,8 @@ class Onnx(Backend):
         align(graph.program.model.graph.outputs, got, want)
 
     def remarks(self, graph: Captured) -> Iterator[str]:
-        if graph.example.device.type == "cuda" and not runs_on_cuda():
-            yield "ONNX Runtime ran on the CPU: this build has no CUDA provider"
+        if isinstance(graph.runner, Session) and (reason := graph.runner.why_on_cpu):
+            yield f"ONNX Runtime ran on the CPU: {reason}"
 
     def steps(self, graph: Captured, call: Call) -> list[Step]:
         model = graph.program.model.clone()

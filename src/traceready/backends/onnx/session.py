@@ -5,53 +5,86 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import torch
 
 from traceready.backends.onnx.names import arguments_for, results_for
 from traceready.errors import TracereadyError
+from traceready.log import swallowing
 from traceready.runtime import Call
+from traceready.runtime.lending import is_lending
 
-_CUDA = "CUDAExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _NOT_IN_NUMPY = re.compile("bfloat16|float8")
-
-
-def runs_on_cuda() -> bool:
-    """Whether the installed ONNX Runtime is a build for GPUs."""
-    import onnxruntime
-
-    return _CUDA in onnxruntime.get_available_providers()
 
 
 class Session:
     """Takes a call, and returns the graph's outputs as a flat list of tensors on the CPU."""
 
+    _open: ClassVar[WeakSet["Session"]] = WeakSet()
+    """Each holds all the weights, so only the one that ran last stays open."""
+
     def __init__(self, model: Any, device: torch.device, chosen: Sequence[str] = ()) -> None:
         """`model` is the `onnx_ir.Model` of an ONNXProgram. For `chosen`, see `paths_of`."""
+        self._model, self._device = model, device
+        self._inputs, self._chosen = inputs_of(model), chosen
+        self._runtimes: list[Any] = []
+        """Each call goes through all. A guard or a bad index raises on the CPU, which is first."""
+
+    @property
+    def why_on_cpu(self) -> str | None:
+        """For a call on a GPU, why the graph does not run there, if it does not."""
+        import onnxruntime
+
+        if self._device.type != "cuda":
+            return None
+        if _CUDA not in onnxruntime.get_available_providers():
+            return "this build has no CUDA provider"
+        is_used = _CUDA in self._opened()[-1].get_providers()
+        return None if is_used else "its CUDA provider could not be loaded"
+
+    def _opened(self) -> list[Any]:
         import onnx_ir
         import onnxruntime
 
+        if self._runtimes:
+            return self._runtimes
+        while self._open:
+            self._open.pop()._runtimes = []
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = torch.get_num_threads()
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if device.type == "cuda" and runs_on_cuda():
-            providers.insert(0, (_CUDA, {"device_id": device.index or 0, "use_tf32": 0}))
+        if is_lending():
+            options.add_session_config_entry("session.disable_prepacking", "1")  # It copies them.
+        providers: list[Any] = [_CPU]
+        if self._device.type == "cuda" and _CUDA in onnxruntime.get_available_providers():
+            providers.insert(0, (_CUDA, {"device_id": self._device.index or 0, "use_tf32": 0}))
+        runtimes = []
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "model.onnx")  # One protobuf message holds at most 2 GB.
-            onnx_ir.save(model, path, external_data="weights")
-            self._session = onnxruntime.InferenceSession(path, options, providers)
-        self._inputs, self._chosen = inputs_of(model), chosen
+            onnx_ir.save(self._model, path, external_data="weights")
+            runtimes.append(onnxruntime.InferenceSession(path, options, providers))
+            runtimes[0].disable_fallback()
+            if _CUDA in runtimes[0].get_providers():
+                with swallowing("opening a graph on the CPU, which lacks some of the kernels"):
+                    runtimes.insert(0, onnxruntime.InferenceSession(path, options, [_CPU]))
+        self._runtimes = runtimes
+        self._open.add(self)
+        return runtimes
 
     def __call__(self, call: Call) -> list[torch.Tensor]:
         given, paths = _feedable(call), paths_of(self._inputs, call, self._chosen)
         names, values = [value.name for value in self._inputs], [given[path] for path in paths]
         feed = dict(zip(names, map(_to_runtime, values), strict=True))
-        if any(_NOT_IN_NUMPY.search(entry.type) for entry in self._session.get_outputs()):
-            return [_from_runtime(value) for value in self._session.run_with_ort_values(None, feed)]
-        outputs = self._session.run(None, feed)
-        return [torch.as_tensor(part) for output in outputs for part in _parts(output)]
+        return [_run(runtime, feed) for runtime in self._opened()][-1]
+
+
+def _run(runtime: Any, feed: dict[str, Any]) -> list[torch.Tensor]:
+    if any(_NOT_IN_NUMPY.search(entry.type) for entry in runtime.get_outputs()):
+        return [_from_runtime(value) for value in runtime.run_with_ort_values(None, feed)]
+    return [torch.as_tensor(part) for output in runtime.run(None, feed) for part in _parts(output)]
 
 
 def _feedable(call: Call) -> dict[str, torch.Tensor]:

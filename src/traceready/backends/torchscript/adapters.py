@@ -18,7 +18,7 @@ from traceready.backends.torchscript.private import (
     is_trace_root,
 )
 from traceready.preparation import Adapter
-from traceready.runtime import copy_model, quiet, sandbox
+from traceready.runtime import copy_model, quiet, sandbox, working_on
 from traceready.runtime.backend import (
     CAPTURE_SEED,
     Captured,
@@ -86,7 +86,8 @@ class ScriptAdapter(Adapter):
         # A parent would keep the graph in place of its child.
         if self.is_rehearsal or is_scripted_as_child(sys._getframe(2)):
             return model
-        self.fallback = self._reason_to_fall_back(model)
+        with working_on(self.preparation.example.call, model):
+            self.fallback = self._reason_to_fall_back(model)
         if self.fallback is None:
             return model
         self.preparation.changes.script_fallback = self.fallback

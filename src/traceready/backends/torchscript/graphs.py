@@ -19,7 +19,7 @@ from traceready.backends.torchscript.private import (
 from traceready.runtime import Call, Location
 from traceready.runtime.bounds import BOUNDS_CHECKS
 from traceready.runtime.locations import in_text
-from traceready.runtime.private import OperatorHook, operator_name
+from traceready.runtime.private import OperatorHook, operator_errors, operator_name
 from traceready.runtime.steps import Step, steps_in
 
 
@@ -52,25 +52,20 @@ def running(checks_bounds: bool) -> Iterator[None]:
 
     With gradients on, the hook sees an LSTM only in pieces, and these check their own sizes.
     """
-    refusals: list[RuntimeError] = []
 
     def hook(operator: Any, args: Any, _: Any) -> None:
-        try:
-            BOUNDS_CHECKS.get(operator_name(operator), lambda *args: None)(*args)
-        except RuntimeError as error:
-            refusals.append(error)
-            raise
+        BOUNDS_CHECKS.get(operator_name(operator), lambda *args: None)(*args)
 
-    try:
-        with script_as_written(), ExitStack() as stack:
-            if checks_bounds:
-                stack.enter_context(operators_kept_whole())
-                stack.enter_context(OperatorHook(hook))
+    with operator_errors() as errors, script_as_written(), ExitStack() as stack:
+        if checks_bounds:
+            stack.enter_context(operators_kept_whole())
+            stack.enter_context(OperatorHook(hook))
+        try:
             yield
-    except RuntimeError as error:
-        if refusals:  # The interpreter gives the line, but loses the text of a Python error.
-            error.args = (f"{error}\nRuntimeError: {refusals[0]}",)
-        raise
+        except RuntimeError as error:
+            if errors:  # The interpreter gives the line, but loses the text of a Python error.
+                error.args = (f"{error}\nRuntimeError: {errors[0]}",)
+            raise
 
 
 def script_steps(module: torch.jit.ScriptModule, call: Call) -> list[Step]:
