@@ -2,15 +2,29 @@
 
 import importlib
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import simulated_cuda
 import torch
 
 from traceready.runtime import unavailable
+
+
+def pytest_addoption(parser):
+    parser.addoption("--simulated-cuda", action="store_true", help="simulate a GPU on the CPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--simulated-cuda"):
+        simulated_cuda.install()
+        site = str(Path(simulated_cuda.__file__).with_name("simulated_cuda_site"))
+        paths = filter(None, [site, os.environ.get("PYTHONPATH")])
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)  # For the processes that tests start.
 
 
 def pytest_runtest_setup(item):
@@ -28,6 +42,14 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _device_survives():
+    yield
+    if simulated_cuda.state.poisoned:
+        simulated_cuda.state.reset()
+        pytest.fail("a device-side assert ended the use of the simulated GPU")
 
 
 @pytest.fixture
