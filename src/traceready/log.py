@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
 
 logger = logging.getLogger("traceready")
 
@@ -13,12 +16,13 @@ MUTED = ContextVar("muted", default=False)
 
 
 @contextmanager
-def muted(is_muted: bool) -> Iterator[None]:
-    token = MUTED.set(is_muted)
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable for a while."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        MUTED.reset(token)
+        variable.reset(token)
 
 
 def swallowed(activity: str, error: BaseException) -> None:
@@ -30,7 +34,7 @@ def swallowed(activity: str, error: BaseException) -> None:
         place = caller.f_code.co_filename, caller.f_lineno
         text = "went on after an error in %s: %s: %s"
         record = logger.makeRecord(logger.name, logging.DEBUG, *place, text, details, None)
-        with muted(False):
+        with holding(MUTED, False):
             logger.handle(record)
 
 

@@ -46,6 +46,8 @@ class State:
 
     def __init__(self):
         self.poisoned = False
+        self.peak = 0
+        """The most bytes at a time. It is kept up only once it has been reset."""
         self.generator = torch.Generator()
         self._storages = weakref.WeakSet()
 
@@ -66,10 +68,12 @@ class State:
 state = State()
 
 
-def _device_storage(host):
+def _device_storage(host, is_new=True):
     storage = _C._construct_storage_from_data_pointer(host.data_ptr(), GPU, host.nbytes())
     storage.host = host
-    state._storages.add(storage)
+    if is_new:
+        state._storages.add(storage)
+        state.peak = max(state.peak, state.allocated) if state.peak else 0
     return storage
 
 
@@ -184,7 +188,7 @@ def _run(op, *args, **kwargs):
 
 def _follow(storage):
     for memory in (torch.UntypedStorage(), storage.host):  # One side of a swap must be empty.
-        storage._swap_data_ptr_(_device_storage(memory))
+        _C.StorageBase._swap_data_ptr_(storage, _device_storage(memory))
 
 
 def _set(op, tensor, *args, **kwargs):
@@ -305,6 +309,21 @@ def _new_storage(cls, *args, device=None, **kwargs):
     return _C.StorageBase.__new__(cls, *args, **kwargs, **({"device": device} if device else {}))
 
 
+def _slice(storage, index):
+    if storage.device == CPU or not isinstance(index, slice):
+        return _C.StorageBase.__getitem__(storage, index)
+    part = _device_storage(storage.host[index], is_new=False)
+    part.whole = storage
+    return part
+
+
+def _swap(first, second):
+    _C.StorageBase._swap_data_ptr_(first, second)
+    if first.device != CPU:
+        first.host, second.host = second.host, first.host
+        state._storages.add(first)
+
+
 def _on_host(storage, name, *args):
     getattr(_C.StorageBase, name)(getattr(storage, "host", storage), *args)
     return storage
@@ -339,8 +358,11 @@ def install():
     cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     cuda.current_stream = lambda device=None: torch.accelerator.current_stream()
     cuda.default_generators = (state.generator,)
+    cuda.max_memory_allocated = lambda device=None: state.peak
+    cuda.reset_peak_memory_stats = lambda device=None: setattr(state, "peak", state.allocated)
     cuda.memory_allocated = lambda device=None: state.allocated
     torch.UntypedStorage.__new__ = _new_storage
+    torch.UntypedStorage.__getitem__, torch.UntypedStorage._swap_data_ptr_ = _slice, _swap
     for name in ("_write_file", "_set_from_file"):  # `pickle` uses these.
         setattr(torch.UntypedStorage, name, functools.partialmethod(_on_host, name))
     torch.backends.cudnn.enabled = False

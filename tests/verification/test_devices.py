@@ -2,14 +2,17 @@
 
 import copy
 
+import onnxruntime
 import pytest
 import torch
 from grading import ANY_TRACER, QUICK_TARGETS, present
 from marks import for_targets
 from stock import stock_graph
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from traceready import TracereadyError, inspect, verify
+from traceready.backends.onnx.session import Session
 
 
 def convnet():
@@ -158,3 +161,63 @@ def test_a_simulation_that_needs_values_is_skipped():
 def test_cuda_without_a_gpu_is_an_error():
     with pytest.raises(TracereadyError, match="torch finds 0 GPUs"):
         verify(convnet(), (torch.randn(2, 3, 8, 8),), device="cuda")
+
+
+class Totals(nn.Module):
+    def __init__(self, combine):
+        super().__init__()
+        self.combine = combine
+
+    def forward(self, x):
+        return self.combine(torch.tensor(0.5), x)
+
+
+@pytest.mark.parametrize(
+    ("combine", "verdict"),
+    [
+        (lambda scalar, x: scalar + x, "ok"),
+        (lambda scalar, x: x.clone().mul_(scalar), "ok"),
+        (lambda scalar, x: scalar.add_(x.sum()), "fails"),
+        (lambda scalar, x: torch.stack([scalar, x.sum()]), "fails"),
+        (lambda scalar, x: x[torch.tensor([1, 0])], "ok"),
+        (lambda scalar, x: x.index_select(0, scalar.long()), "fails"),
+        (lambda scalar, x: pack_padded_sequence(x, [3, 2], True).data, "ok"),
+        (lambda scalar, x: pack_padded_sequence(x, x.new_full((2,), 2).long(), True).data, "fails"),
+    ],
+)
+def test_placement_follows_the_rule_of_cuda(device, combine, verdict):
+    chosen = "auto" if device == "cuda" else device
+    report = verify(Totals(combine), (torch.randn(2, 3, 4),), targets=[], device=chosen, samples=0)
+    assert report["placement"].verdict == verdict
+
+
+class Final(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+
+def test_gradients_that_were_asked_for_and_not_compared_are_no_pass():
+    model, x = Totals(lambda _, x: Final.apply(x)), torch.randn(2, 4)
+    assert verify(model, model, (x,), targets=[]).ok
+    result = verify(model, model, (x,), targets=[], gradients=True)["eager"]
+    assert result.verdict == "inconclusive"
+    assert result.detail.startswith("gradients were not compared")
+
+
+def test_the_gradients_of_a_recurrent_layer_in_eval_mode(device):
+    model, x = nn.GRU(4, 4).eval(), torch.randn(3, 2, 4)
+    report = verify(model, model, (x,), targets=[], mode="eval", gradients=True, device=device)
+    assert report.ok and not report["eager"].notes, report
+
+
+@pytest.mark.parametrize("is_built_in", [False, True])
+def test_a_runtime_that_fell_back_to_the_cpu_says_so(monkeypatch, is_built_in):
+    providers = ["CUDAExecutionProvider"] * is_built_in + ["CPUExecutionProvider"]
+    real = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *a: real(*a[:2], providers[-1:]))
+    program = torch.onnx.export(nn.Linear(4, 4), (torch.randn(2, 4),), verbose=False)
+    reason = Session(program.model, torch.device("cuda")).why_on_cpu
+    assert ("could not be loaded" if is_built_in else "no CUDA provider") in reason
+    assert Session(program.model, torch.device("cpu")).why_on_cpu is None

@@ -1,17 +1,20 @@
 """`prepare`, `capture` and the commands, on the CPU and on CUDA."""
 
+import inspect
 import json
 import math
+from functools import partial
 
 import pytest
 import torch
 from grading import ANY_TRACER
 from marks import for_targets
-from torch import nn
+from torch import fx, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from traceready import capture, changes, prepare, verify
 from traceready.cli import main
+from traceready.passes import FoldSizes, NameConstants, Pipeline
 
 
 class Windows(nn.Module):
@@ -115,3 +118,95 @@ def test_the_commands(device, tmp_path, capfd):
     main(["verify", *model, "--target", ANY_TRACER, "--output-format", "json"])
     report = json.loads(capfd.readouterr().out)
     assert report["device"] == device
+
+
+def test_lengths_are_left_behind_when_the_model_is_moved(device):
+    model, example = Packed().eval(), (torch.randn(2, 5, 4), torch.tensor([5, 3]))
+    report = verify(model, model, example, targets=[], device=device, gradients=True)
+    assert report.ok, report
+    assert report.device == device
+
+
+class Checks(nn.Module):
+    """Its graph asserts on the device, and looks up positions that the model would have cut."""
+
+    def __init__(self):
+        super().__init__()
+        self.places = nn.Embedding(6, 4)
+
+    def forward(self, x):
+        if x.shape[1] > 6:
+            x = x[:, :6]
+        return x + self.places(torch.arange(x.shape[1], device=x.device))
+
+
+@pytest.mark.torchscript
+def test_an_index_that_only_the_graph_gets_wrong(device):
+    model, x = Checks().eval().to(device), torch.randn(2, 5, 4, device=device)
+    result = verify(model, (x,), targets="trace")["trace"]
+    assert result.verdict == "static"
+    assert "index out of range" in result.detail
+    assert model(x).isfinite().all()
+
+
+def test_an_assert_in_a_graph(device):
+    class Asserts(nn.Module):
+        def forward(self, x):
+            torch._assert_async((x.abs() < 50).all())
+            return x + 1
+
+    x = torch.randn(2, 4, device=device)
+    assert torch.equal(run(capture(Asserts(), (x,)), x), x + 1)
+
+
+def test_the_passes(device):
+    model, x = Windows().eval().to(device), torch.randn(2, 6, 4, device=device)
+    graph = fx.symbolic_trace(prepare(model, (x,)))
+    done = Pipeline([NameConstants(), FoldSizes((x,))], (x,))(graph).graph_module
+    torch.testing.assert_close(done(x), model(x))
+
+
+class OnlyCuda(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+
+    def forward(self, x):
+        half = x[:, : int(x.shape[1] / 2)]
+        return super().forward(half + torch.ones(4).cuda())
+
+
+@pytest.mark.cuda
+def test_a_model_that_runs_only_on_cuda(tmp_path, in_project, capfd):
+    source = f"import torch\nfrom torch import nn\n\n\n{inspect.getsource(OnlyCuda)}"
+    (tmp_path / "only.py").write_text(source)
+    model = ["only.py:OnlyCuda", "--input", "2x6x4"]
+    assert main(["capture", *model, "--device", "cuda", "-o", "graph.pt2"]) == 0
+    assert run(torch.export.load("graph.pt2"), torch.randn(3, 6, 4, device="cuda")).is_cuda
+    assert main(["verify", *model, "--target", "export"]) == 0
+    assert main(["inspect", *model]) == 0
+    assert main(["fix", "only.py", "--target", "export", "--model", *model]) == 0, (
+        capfd.readouterr()
+    )
+    assert "int(" not in (tmp_path / "only.py").read_text()
+
+
+@pytest.mark.cuda
+def test_a_model_that_moves_its_own_inputs():
+    class Moves(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.to(self.weight.device))
+
+    model, x = Moves(4, 4).cuda(), torch.randn(2, 4)
+    torch.testing.assert_close(run(capture(model, (x,)), x), model(x))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("work", [capture, partial(verify, targets="export")])
+def test_the_cpu_is_chosen_without_a_copy_on_the_gpu(work):
+    model, x = nn.Linear(1024, 1024).cuda(), torch.randn(2, 1024, device="cuda")
+    model(x)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work(model, (x,), device="cpu", samples=1)
+    assert torch.cuda.max_memory_allocated() - before < model.weight.nbytes / 2
+    assert model.weight.is_cuda

@@ -20,14 +20,13 @@ from traceready.runtime.axes import Axes, Dims, as_dims
 from traceready.runtime.call import Axis, Call, Resize
 from traceready.runtime.conditions import SizeCondition
 from traceready.runtime.copying import copy_model, load_buffers
-from traceready.runtime.lending import is_lending, settle_gains
+from traceready.runtime.lending import settle_gains
 from traceready.runtime.locations import Location, Locator, enter, summarise
 from traceready.runtime.preserving import preserved
-from traceready.runtime.private import without_operator_modes
 from traceready.runtime.sandbox import is_out_of_memory, sandbox
-from traceready.runtime.screening import is_screening
 from traceready.runtime.silence import quiet
 from traceready.runtime.steps import Step, module_steps
+from traceready.runtime.working import unwatched
 from traceready.targets import SCRIPT, TARGETS, parse_targets
 
 CAPTURE_SEED = 0
@@ -334,10 +333,9 @@ def capture_graph(
     program_of = partial(backend.best_program_of, **settings) if best else backend.program_of
     if backend.folds_weights:
         settle_gains(subject)
-    is_unwatched = backend.runs_on_fakes and (is_lending() or is_screening())
     try:
         with sandbox(CAPTURE_SEED), preserved(model):
-            with without_operator_modes() if is_unwatched else nullcontext():
+            with unwatched() if backend.runs_on_fakes else nullcontext():
                 program = enter(program_of, subject, call.clone(), dims)
             graph = Captured(target, program, call, axes=dims, is_best=best, settings=settings)
             if graph.module is not None:  # Tracing ran the model, which may update buffers.

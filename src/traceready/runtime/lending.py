@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import torch
 from torch import Tensor, UntypedStorage, nn
 
+from traceready.log import holding
 from traceready.runtime.private import (
     CAN_EXCHANGE_MEMORY,
     OperatorMode,
@@ -52,12 +53,13 @@ def lending(models: Iterable[nn.Module]) -> Iterator[None]:
     if is_lending() or not CAN_EXCHANGE_MEMORY or not any(map(_is_large, models)):
         yield
         return
-    token = _ACTIVE.set(mode := _Lending())
-    try:
-        with mode:
-            yield
-    finally:
-        _ACTIVE.reset(token)
+    mode = _Lending()
+    with holding(_ACTIVE, mode), mode:
+        yield
+
+
+def lending_paused() -> AbstractContextManager[None]:
+    return holding(_ACTIVE, None)
 
 
 def _is_large(model: nn.Module) -> bool:
@@ -128,17 +130,28 @@ def settle_gains(model: nn.Module) -> None:
             weight.detach().mul_(1)
 
 
+def end_written(tensors: Iterable[Tensor]) -> None:
+    """Before a run that cannot be watched, end each loan whose like was written to in a copy."""
+    mode = _ACTIVE.get()
+    for storage in [one for one in map(_storage, tensors) if one is not None]:
+        if mode and storage in _LOANS and _LOANS[storage].root in mode.written:
+            _end(storage)
+
+
 class _Lending(OperatorMode):
     def __init__(self) -> None:
         super().__init__()
         self.converted: WeakKeyDictionary[UntypedStorage, WeakValueDictionary[Any, UntypedStorage]]
         self.converted = WeakKeyDictionary()
         """For each root, the roots that hold it on another device or in another type."""
+        self.written: WeakSet[UntypedStorage] = WeakSet()
+        """The roots of the loans that have been written to."""
 
     def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         for tensor in written_tensors(func, args, kwargs):
             if (storage := _storage(tensor)) is not None:
                 self.converted.pop(storage, None)
+                self.written.update([_LOANS[storage].root] if storage in _LOANS else [])
                 for loan in (storage, *_LOANS_OF.pop(storage, ())):
                     _end(loan)
         if not _WITH_GAIN or all(_gain(one) == 1 for one in tensors_in((args, kwargs))):
@@ -153,7 +166,9 @@ class _Lending(OperatorMode):
 
 def _gain(tensor: Tensor) -> float:
     storage = _storage(tensor)
-    return _LOANS[storage].gain if storage is not None and storage in _WITH_GAIN else 1.0
+    if storage is None or storage not in _WITH_GAIN:
+        return 1.0
+    return _LOANS[storage].gain if _LOANS[storage].dtype == tensor.dtype else 1.0
 
 
 def _end(loan: UntypedStorage) -> None:

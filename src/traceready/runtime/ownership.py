@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from traceready.log import holding
 from traceready.runtime.reachable import (
     PLAIN,
     Steps,
@@ -38,11 +39,8 @@ _SEARCHED: ContextVar[dict[int, Any]] = ContextVar("searched")
 @contextmanager
 def searching_once() -> Iterator[None]:
     """For many copies of one model: search the code of its classes only for the first."""
-    token = _SEARCHED.set(_SEARCHED.get({}))
-    try:
+    with holding(_SEARCHED, _SEARCHED.get({})):
         yield
-    finally:
-        _SEARCHED.reset(token)
 
 
 class Ownership:

@@ -13,6 +13,8 @@ from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from traceready.log import holding
+
 
 def flatten(
     tree: Any, is_leaf: Callable[[Any], bool] | None = None
@@ -93,7 +95,7 @@ class OperatorMode(TorchDispatchMode):
         if higher_order_name(func):
             return func(*with_bodies(args, self._watching), **(kwargs or {}))
         try:
-            return self.handle(func, args, kwargs or {})
+            return self.handle(func, _rewrapped(func, args), kwargs or {})
         except Exception as error:
             if (errors := _ERRORS.get()) is not None:
                 errors.append(error)
@@ -107,6 +109,28 @@ class OperatorMode(TorchDispatchMode):
                 return body(*args, **kwargs)
 
         return watched
+
+
+def _rewrapped(operator: Any, args: Sequence[Any]) -> Sequence[Any]:
+    """A trace's constants reach a mode as numbers, which few operators take back as tensors."""
+    places = _strict_tensor_places(operator)
+    if not any(type(args[i]) in (bool, int, float) for i in places if i < len(args)):
+        return args
+    dtype = torch.double if any(one.is_floating_point() for one in tensors_in(args)) else None
+    return [
+        torch.tensor(one, dtype=dtype if type(one) is float else None, device="cpu")
+        if index in places and type(one) in (bool, int, float)
+        else one
+        for index, one in enumerate(args)
+    ]
+
+
+@functools.cache
+def _strict_tensor_places(operator: Any) -> list[int]:
+    if torch._C._should_allow_numbers_as_tensors(operator_name(operator)):
+        return []
+    kinds = (one.type for one in operator._schema.arguments)
+    return [index for index, kind in enumerate(kinds) if isinstance(kind, torch.TensorType)]
 
 
 class OperatorHook(OperatorMode):
@@ -125,11 +149,8 @@ class OperatorHook(OperatorMode):
 def operator_errors() -> Iterator[list[Exception]]:
     """What is raised meanwhile under an `OperatorMode`. TorchScript loses the text of those."""
     errors: list[Exception] = []
-    token = _ERRORS.set(errors)
-    try:
+    with holding(_ERRORS, errors):
         yield errors
-    finally:
-        _ERRORS.reset(token)
 
 
 def without_operator_modes() -> AbstractContextManager[Any]:

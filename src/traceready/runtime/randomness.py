@@ -4,7 +4,7 @@ import random
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from enum import Flag, auto
 from types import FunctionType
@@ -14,11 +14,13 @@ import numpy
 import torch
 from torch import nn
 
+from traceready.log import holding
 from traceready.runtime.reachable import (
     Steps,
     Walk,
     captured,
     class_members,
+    imported_names,
     is_a,
     named,
     parts,
@@ -73,15 +75,10 @@ def torch_state() -> torch.Tensor:
     return torch.cat([torch.get_rng_state(), *gpus])
 
 
-@contextmanager
-def seeding_only_for(models: Iterable[nn.Module]) -> Iterator[None]:
+def seeding_only_for(models: Iterable[nn.Module]) -> AbstractContextManager[None]:
     """With other threads about, have `seeded` skip the generators that these models never name."""
     is_alone = threading.active_count() == 1
-    token = _SEEDED.set(~Generators(0) if is_alone else generators_of(models))
-    try:
-        yield
-    finally:
-        _SEEDED.reset(token)
+    return holding(_SEEDED, ~Generators(0) if is_alone else generators_of(models))
 
 
 def generators_of(models: Iterable[nn.Module]) -> Generators:
@@ -97,11 +94,9 @@ def generators_of(models: Iterable[nn.Module]) -> Generators:
         elif any(_DRAWS_FROM_TORCH.search(w) and not _NOT_A_DRAW.search(w) for w in _names(value)):
             found |= Generators.TORCH
         if is_a(value, FunctionType) and "random" in (words := words_of(value)):
-            globals_ = [one for _, one in named(value)]
-            if "numpy" in words or any(one is numpy for one in globals_):
-                found |= Generators.NUMPY
-            if "random" in value.__code__.co_varnames:  # It is imported inside the function.
-                found |= Generators.PYTHON
+            is_numpy = "numpy" in words or any(one is numpy for _, one in named(value))
+            found |= Generators.NUMPY if is_numpy else Generators(0)
+            found |= Generators.PYTHON if "random" in imported_names(value) else Generators(0)
     return found
 
 
@@ -109,15 +104,21 @@ def _names(value: Any) -> Iterable[str]:
     """The words in a function or on a layer that may show a draw. A new layer draws its weights."""
     if is_a(value, FunctionType):
         words = words_of(value)
-        return {*words, *(name for word in words for name in dir(getattr(nn, word, None)))}
+        return {*words, *(name for word in words for name in _members(getattr(nn, word, None)))}
     if is_a(value, torch.fx.GraphModule):
         return words_of(value.forward.__func__)
     if is_a(value, nn.Module):
         rates = (name for name, rate in vars(value).items() if type(rate) is float and rate)
         return [type(value).__name__, *rates]
     if is_a(value, type):
-        return dir(value) if issubclass(value, nn.Module) and not user_classes(value) else []
+        return _members(value)
     return [getattr(value, "__name__", "")] if type(value) is type(torch.rand) else []
+
+
+def _members(value: Any) -> list[str]:
+    """The names in one of torch's classes of layers, with its own."""
+    is_layer = is_a(value, type) and issubclass(value, nn.Module) and not user_classes(value)
+    return [value.__name__, *dir(value)] if is_layer else []
 
 
 def _reached(roots: Steps) -> Walk:

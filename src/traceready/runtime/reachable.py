@@ -170,6 +170,11 @@ def assigned_globals(value: Any) -> frozenset[str]:
     return _global_names(value.__code__, "STORE_GLOBAL") if is_user else frozenset()
 
 
+def imported_names(function: FunctionType) -> frozenset[str]:
+    """The Python modules that a function imports in its body."""
+    return _global_names(function.__code__, "IMPORT_NAME")
+
+
 def words_of(function: FunctionType) -> set[str]:
     """The globals and attributes that a function, or one inside it, mentions."""
     return {name for code in _nested(function.__code__) for name in code.co_names}
@@ -223,7 +228,7 @@ def through_classes(value: Any) -> Steps:
 
 @cache
 def _global_names(code: CodeType, instruction: str) -> frozenset[str]:
-    """The names that a function, or one inside it, gives to `LOAD_GLOBAL` or `STORE_GLOBAL`."""
+    """The names that a function, or one inside it, gives to one kind of instruction."""
     wanted = dis.opmap[instruction]
     bodies = (body for body in _nested(code) if wanted in body.co_code[::2])
     steps = (step for body in bodies for step in dis.get_instructions(body))

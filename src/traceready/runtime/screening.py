@@ -6,13 +6,14 @@ every later call in the process repeats. The same operator on the CPU just raise
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
 
+from traceready.log import holding
 from traceready.runtime.private import OperatorMode, map_tensors, operator_name, tensors_in
 
 _TRUSTS_INTEGERS = re.compile(
@@ -27,15 +28,16 @@ _IS_ACTIVE = ContextVar("screening", default=False)
 
 @contextmanager
 def screening(is_needed: bool) -> Iterator[None]:
+    """Meanwhile, such an operator raises as on the CPU, and never reaches the GPU."""
     if _IS_ACTIVE.get() or not is_needed:
         yield
         return
-    token = _IS_ACTIVE.set(True)
-    try:
-        with _Screen():
-            yield
-    finally:
-        _IS_ACTIVE.reset(token)
+    with holding(_IS_ACTIVE, True), _Screen():
+        yield
+
+
+def screening_paused() -> AbstractContextManager[None]:
+    return holding(_IS_ACTIVE, False)
 
 
 def is_screening() -> bool:

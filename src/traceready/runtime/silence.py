@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from traceready.log import MUTED, muted
+from traceready.log import MUTED, holding
 from traceready.runtime.overriding import assigned, overridden
 
 PROCESS_LOCK = threading.RLock()
@@ -34,7 +34,7 @@ def quiet() -> Iterator[None]:
             stack.enter_context(assigned(logging.Logger, "isEnabledFor", is_enabled))
             for stream in (one for one in (sys.stdout, sys.stderr) if hasattr(one, "__dict__")):
                 stack.enter_context(overridden(stream, write=_unless_muted(stream.write, len)))
-            stack.enter_context(muted(True))
+            stack.enter_context(holding(MUTED, True))
         yield
 
 

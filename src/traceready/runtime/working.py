@@ -5,14 +5,20 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import chain
 
+import torch
 from torch import nn
 
+from traceready.log import holding, swallowing
 from traceready.runtime.arithmetic import exact_arithmetic
 from traceready.runtime.call import Call
-from traceready.runtime.lending import lending
+from traceready.runtime.copying import copy_model
+from traceready.runtime.lending import end_written, is_lending, lending, lending_paused
 from traceready.runtime.ownership import searching_once
+from traceready.runtime.private import without_operator_modes
 from traceready.runtime.randomness import seeding_only_for
-from traceready.runtime.screening import screening
+from traceready.runtime.reachable import held_by, is_a
+from traceready.runtime.sandbox import sandbox
+from traceready.runtime.screening import is_screening, screening, screening_paused
 from traceready.runtime.silence import PROCESS_LOCK
 
 _IS_WORKING = ContextVar("working", default=False)
@@ -29,7 +35,7 @@ def working_on(call: Call, *models: object, on_gpu: bool = False) -> Iterator[No
     tensors = chain(call.tensors.values(), *(model.parameters() for model in modules))
     with PROCESS_LOCK, ExitStack() as stack:
         if not _IS_WORKING.get():
-            stack.callback(_IS_WORKING.reset, _IS_WORKING.set(True))
+            stack.enter_context(holding(_IS_WORKING, True))
             stack.enter_context(seeding_only_for(modules))
         stack.enter_context(searching_once())
         stack.enter_context(exact_arithmetic())
@@ -37,3 +43,21 @@ def working_on(call: Call, *models: object, on_gpu: bool = False) -> Iterator[No
         uses_gpu = on_gpu or any(tensor.is_cuda for tensor in tensors)
         stack.enter_context(screening(uses_gpu))
         yield
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For a tracer, which must have the operators to itself. No weight may be written meanwhile."""
+    with ExitStack() as stack:
+        if is_lending() or is_screening():
+            for pause in (without_operator_modes, lending_paused, screening_paused):
+                stack.enter_context(pause())
+        yield
+
+
+def ready_to_run_unwatched(model: nn.Module, call: Call) -> None:
+    """Let a copy go first, which shows the weights that `model` needs for itself."""
+    if is_lending():
+        with swallowing("a run that looks for writes"), sandbox(0), torch.no_grad():
+            call.clone().apply(copy_model(model))
+        end_written(one for one in held_by(model) if is_a(one, torch.Tensor))

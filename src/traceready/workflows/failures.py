@@ -10,6 +10,7 @@ from traceready.preparation.report import Note
 from traceready.runtime import Backend, Call, Dims, Location, copy_model, sandbox
 from traceready.runtime.locations import enter
 from traceready.runtime.preserving import preserved
+from traceready.runtime.working import unwatched
 from traceready.verification import Report
 from traceready.verification.explaining import with_rules
 from traceready.verification.report import Clue
@@ -19,7 +20,9 @@ _BY_HAND = "To go on, change the code there, or replace its function with `patch
 
 def blockers_of(backend: Backend, model: nn.Module, call: Call, dims: Dims) -> list[Clue]:
     with swallowing("the search for further blockers"), sandbox(0), preserved(model):
-        found = enter(backend.blockers, copy_model(model, share_weights=True), call.clone(), dims)
+        subject = copy_model(model)
+        with unwatched():
+            found = enter(backend.blockers, subject, call.clone(), dims)
         return [clue for text, place in found for clue in Clue.at(place, text)]
     return []
 

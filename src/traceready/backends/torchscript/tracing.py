@@ -14,14 +14,16 @@ from traceready.backends.torchscript.private import (
 )
 from traceready.runtime import Call
 from traceready.runtime.private import non_persistent_buffers
+from traceready.runtime.working import ready_to_run_unwatched, unwatched
 
 
 def trace(model: nn.Module, call: Call) -> Any:
     """Trace `model`. With keyword or non-tensor arguments, the result takes just the tensors."""
     args = call.args
+    ready_to_run_unwatched(model, call)
     if call.kwargs or len(call.leaves) != len(call.tensors):
         model, args = _taking_tensors(model, call), tuple(call.tensors.values())
-    with trace_state_restored():
+    with trace_state_restored(), unwatched():
         return torch.jit.trace(model, args, check_trace=False, strict=False)
 
 
