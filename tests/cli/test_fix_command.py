@@ -137,7 +137,7 @@ def test_an_interrupt_while_writing_loses_nothing(work, monkeypatch):
 
     path = work.write("net.py")
     monkeypatch.setattr(os, "fsync", interrupt)
-    assert work.run("fix") == (2, "", "traceready: error: interrupted\n")
+    assert work.run("fix") == (2, "", "traceready: error: interrupted; no file was changed\n")
     assert (path.read_text(), sorted(os.listdir())) == (work.model, [".git", "net.py"])
 
 

@@ -2,8 +2,9 @@
 
 import gc
 import os
-import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from traceready.batch.tasks import DraftProject, Result, Task, perform
@@ -23,25 +24,48 @@ def cores() -> int:
 
 def results(
     tasks: Sequence[Task], drafts: Mapping[Path, bytes], *, fixing: bool, jobs: int | None
-) -> Iterator[Result]:
-    """The result of each task, in their order."""
+) -> Generator[Result, None, None]:
+    """The result of each task, in their order. Closing the generator ends its workers."""
     sizes = [_size(task) for task in tasks]
     workers = min(jobs or min(cores(), sum(sizes) // _BYTES_PER_WORKER), len(tasks))
     if workers < 2:
         yield from _each(tasks, DraftProject(drafts), fixing)
         return
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from traceready.processes import Lost  # `multiprocessing` would slow the start of `check`.
 
     chunks = _chunks(tasks, sizes, min(_BYTES_PER_CHUNK, sum(sizes) // (4 * workers)))
-    pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(drafts,))
     try:
-        for future in [pool.submit(_perform, chunk, fixing) for chunk in chunks]:
-            yield from future.result()
-    except BrokenProcessPool:
-        problem = "a worker process was killed, perhaps for lack of memory; nothing was written"
-        raise TracereadyError(f"{problem}. `--jobs 1` uses no workers") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+        yield from _shared_out(chunks, workers, drafts, fixing)
+    except (Lost, TracereadyError) as error:
+        problem = f"the work on a file {error}" if isinstance(error, Lost) else error
+        raise TracereadyError(
+            f"{problem}; nothing was written. `--jobs 1` uses no workers"
+        ) from None
+
+
+def _shared_out(
+    chunks: list[list[Task]], count: int, drafts: Mapping[Path, bytes], fixing: bool
+) -> Iterator[Result]:
+    """Give each chunk to the first of `count` workers that is idle."""
+    from traceready.processes import Worker, answering, started_worker
+
+    with ExitStack() as stack:
+        idle = [stack.enter_context(started_worker()) for _ in range(count)]
+        for worker in idle:
+            worker.send(partial(_start, drafts))
+        waiting = list(enumerate(chunks))
+        busy: dict[Worker, int] = {}
+        done: dict[int, list[Result]] = {}
+        for wanted in range(len(chunks)):
+            while wanted not in done:
+                while idle and waiting:
+                    worker = idle.pop()
+                    busy[worker], chunk = waiting.pop(0)
+                    worker.send(partial(_perform, chunk, fixing))
+                for worker in answering(busy):
+                    done[busy.pop(worker)] = worker.receive()
+                    idle.append(worker)
+            yield from done.pop(wanted)
 
 
 def _size(task: Task) -> int:
@@ -64,14 +88,14 @@ def _chunks(tasks: Sequence[Task], sizes: list[int], limit: int) -> list[list[Ta
     return chunks
 
 
-def _start(drafts: Mapping[Path, bytes]) -> None:
+def _start(drafts: Mapping[Path, bytes]) -> tuple[()]:
     global _project
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process answers an interrupt.
     _project = DraftProject(drafts)
+    return ()
 
 
-def _perform(chunk: list[Task], fixing: bool) -> list[Result]:
-    return list(_each(chunk, _project, fixing))
+def _perform(chunk: list[Task], fixing: bool) -> Iterator[list[Result]]:
+    yield list(_each(chunk, _project, fixing))
 
 
 def _each(tasks: Sequence[Task], project: DraftProject, fixing: bool) -> Iterator[Result]:

@@ -1,6 +1,7 @@
 """Checks or fixes a set of files. Nothing is written until every result is known."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from traceready.batch import pool
 from traceready.batch.sharing import modules_needed, with_shared_helpers
 from traceready.batch.tasks import DraftProject, Result, Task
 from traceready.files import storage
+from traceready.interrupts import uninterrupted
 from traceready.source import SourceError, collector_paused
 
 Progress = Callable[[Iterable[Result], int], Iterable[Result]]
@@ -23,7 +25,8 @@ def _quietly(results: Iterable[Result], total: int) -> Iterable[Result]:
 def check_files(
     tasks: Sequence[Task], *, jobs: int | None = None, progress: Progress = _quietly
 ) -> list[Result]:
-    return list(progress(pool.results(tasks, {}, fixing=False, jobs=jobs), len(tasks)))
+    with closing(pool.results(tasks, {}, fixing=False, jobs=jobs)) as results:
+        return list(progress(results, len(tasks)))
 
 
 @collector_paused()
@@ -42,11 +45,12 @@ def fix_files(
     for _ in range(_MAX_PASSES):
         drafts = {path: one.new for path, one in done.items() if one.new is not None}
         changed = set()
-        for result in progress(pool.results(tasks, drafts, fixing=True, jobs=jobs), len(tasks)):
-            path = result.file.path
-            done[path] = _merged(done.get(path), result)
-            if done[path].new != drafts.get(path):
-                changed.add(path)
+        with closing(pool.results(tasks, drafts, fixing=True, jobs=jobs)) as results:
+            for result in progress(results, len(tasks)):
+                path = result.file.path
+                done[path] = _merged(done.get(path), result)
+                if done[path].new != drafts.get(path):
+                    changed.add(path)
         project = DraftProject({path: done[path].new or b"" for path in changed})
         tasks = [
             Task(one.file, given[path] if one.new is None else one.new)
@@ -77,10 +81,13 @@ def _merged(earlier: Result | None, later: Result) -> Result:
     )
 
 
-def save(results: Sequence[Result]) -> list[Result]:
+def save(
+    results: Sequence[Result], written: Callable[[Result], None] = lambda result: None
+) -> list[Result]:
     """Write the fixed files. Where that fails, the result tells of the file as it was.
 
     A module of helpers goes first. If it cannot be written, neither are the files that need it.
+    `written` is told of each file that changes, before an interrupt can take effect.
     """
     saved: dict[Path, Result] = {}
     for result in sorted(results, key=lambda one: bool(modules_needed(one))):
@@ -89,7 +96,9 @@ def save(results: Sequence[Result]) -> list[Result]:
             if failed := [one.file.label for one in needs if one and one.problem]:
                 raise SourceError(f"was left as it is: it needs helpers in {failed[0]}")
             if result.new is not None:
-                storage.write(path, result.new, expected=None if result.is_new else result.old)
+                with uninterrupted():
+                    storage.write(path, result.new, expected=None if result.is_new else result.old)
+                    written(result)
             saved[path] = result
         except SourceError as error:
             saved[path] = Result(result.file, result.found, f"{result.file.label}: {error}")

@@ -117,6 +117,8 @@ def perform(task: Task, project: DraftProject, *, fixing: bool) -> Result:
         return Result(file, problem=_described(error, file, content))
     except RecursionError:
         return Result(file, problem=f"{file.label}: is nested too deeply to analyse")
+    except MemoryError:  # No fault of this file.
+        raise
     except Exception as error:  # A crash on one file must not stop the others.
         from traceready.log import swallowed  # `logging` would slow the start of `check`.
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from traceready.errors import TracereadyError
+from traceready.errors import TracereadyError, lack_of_memory
+from traceready.interrupts import interruptible
 
 COMMANDS = {
     "check": "report what blocks or corrupts capture; never edits",
@@ -58,22 +59,31 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
-    try:
-        return _run(sys.argv[1:] if arguments is None else arguments)
-    except TracereadyError as error:
-        problem = str(error)
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        problem = "this command needs torch, which is not installed: pip install torch"
-    except KeyboardInterrupt:
-        problem = "interrupted"
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
-    print(f"traceready: error: {problem}", file=sys.stderr)
+    """Run one command and return its exit status. Meanwhile, SIGTERM acts as Ctrl-C does."""
+    with interruptible():
+        try:
+            return _run(sys.argv[1:] if arguments is None else arguments)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (Exception, KeyboardInterrupt) as error:
+            if (problem := _problem(error)) is None:
+                raise
+            notes = (" ".join(note.splitlines()) for note in getattr(error, "__notes__", ()))
+            print(f"traceready: error: {problem}", *notes, sep="; ", file=sys.stderr)
     return 2
+
+
+def _problem(error: BaseException) -> str | None:
+    """What to tell the user, or None for a bug, which needs its traceback."""
+    if isinstance(error, TracereadyError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+        return "this command needs torch, which is not installed: pip install torch"
+    if (lack := lack_of_memory(error)) is not None:
+        return f"ran out of memory: {lack}".removesuffix(": ")
+    return None
 
 
 def console() -> NoReturn:

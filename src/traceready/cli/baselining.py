@@ -8,6 +8,7 @@ from traceready.baseline.stored import Baseline
 from traceready.batch import Result
 from traceready.errors import TracereadyError
 from traceready.files import storage
+from traceready.interrupts import uninterrupted
 from traceready.source import SourceError
 
 
@@ -33,9 +34,10 @@ def write_baseline(baseline: Baseline, results: Sequence[Result], searched: Sequ
             kept = (one for one in baseline.files.get(result.file.path, ()) if one.rule not in ran)
             baseline.files[result.file.path] = (*kept, *result.accepted)
     try:
-        if not baseline.path.exists():
-            baseline.path.touch()
-        storage.write(baseline.path, baseline.encode(), expected=storage.read(baseline.path))
+        with uninterrupted():
+            if not baseline.path.exists():
+                baseline.path.touch()
+            storage.write(baseline.path, baseline.encode(), expected=storage.read(baseline.path))
     except OSError as error:
         raise TracereadyError(f"{baseline.path}: cannot be written: {error.strerror}") from None
     except SourceError as error:

@@ -11,6 +11,7 @@ from traceready.cli.showing import progress
 from traceready.errors import TracereadyError
 from traceready.report.diffs import print_diff
 from traceready.report.terminal import Printer, printable, with_progress
+from traceready.report.totals import count
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +29,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return exit_status(_fix(options), options)
+    written: list[Result] = []
+    try:
+        return exit_status(_fix(options, written), options)
+    except (KeyboardInterrupt, MemoryError) as error:
+        labels = ", ".join(printable(result.file.label) for result in written)
+        changed = f"{count(len(written), 'file')} had been changed: {labels}"
+        error.add_note(changed if written else "no file was changed")
+        raise
 
 
-def _fix(options: argparse.Namespace) -> int:
+def _fix(options: argparse.Namespace, written: list[Result]) -> int:
     if not options.model and (options.input or options.checkpoint or options.static):
         raise TracereadyError("--input, --checkpoint and --static need --model")
     if options.model and reads_stdin(options):
@@ -39,7 +47,7 @@ def _fix(options: argparse.Namespace) -> int:
     tasks, problems = gather(options)
     if not options.model:
         results = fix_files(tasks, jobs=options.jobs, progress=with_progress)
-        return _finish(results, tasks, problems, options)
+        return _finish(results, tasks, problems, options, written)
     if problems or not tasks:
         raise TracereadyError(problems[0] if problems else "found no Python file to fix")
     from traceready.workflows.fix_model import fix_with_model  # It imports torch.
@@ -49,11 +57,15 @@ def _fix(options: argparse.Namespace) -> int:
             model_setup(options), tasks, static=options.static, timeout=options.timeout, tell=tell
         )
     print(fixes.report, *fixes.remarks, sep="\n", file=sys.stderr)
-    return _finish(fixes.results, tasks, problems, options) or int(not fixes.passed)
+    return _finish(fixes.results, tasks, problems, options, written) or int(not fixes.passed)
 
 
 def _finish(
-    results: list[Result], tasks: list[Task], problems: list[str], options: argparse.Namespace
+    results: list[Result],
+    tasks: list[Task],
+    problems: list[str],
+    options: argparse.Namespace,
+    written: list[Result],
 ) -> int:
     out = Printer(sys.stdout)
     if options.diff:
@@ -65,7 +77,7 @@ def _finish(
         # An editor replaces its buffer with this, so code that cannot be fixed comes back too.
         out.raw(results[0].new or tasks[0].data or b"")
         return _report(results, problems, options, Printer(sys.stderr), "Fixed")
-    results = save(results)
+    results = save(results, written.append)
     for label in (one.file.label for one in results if one.is_new):
         print(
             f"traceready: wrote {printable(label)}, which has to be committed too", file=sys.stderr

@@ -1,13 +1,14 @@
 """A graph is saved beside its place, and takes that place once it has passed."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from traceready.errors import TracereadyError
+from traceready.files.scratch import scratch_folder
+from traceready.interrupts import uninterrupted
 
 
 class Draft(NamedTuple):
@@ -17,8 +18,9 @@ class Draft(NamedTuple):
     def keep(self) -> list[Path]:
         """Move the file, and the one with the weights that an ONNX graph may have."""
         files = {file: self.place.with_name(file.name) for file in self.file.parent.iterdir()}
-        for file, place in files.items():
-            os.replace(file, place)
+        with uninterrupted():  # A new graph beside old weights would be silently wrong.
+            for file, place in files.items():
+                os.replace(file, place)
         return sorted(files.values())
 
 
@@ -31,7 +33,7 @@ def require_writable(place: Path) -> None:
 @contextmanager
 def draft_of(place: Path) -> Iterator[Draft]:
     try:
-        with tempfile.TemporaryDirectory(prefix=".traceready-", dir=place.parent) as folder:
-            yield Draft(Path(folder, place.name).absolute(), place)
+        with scratch_folder(place.parent) as folder:
+            yield Draft(folder / place.name, place)
     except OSError as error:
         raise TracereadyError(f"cannot write {place}: {error.strerror}") from None
