@@ -1,6 +1,7 @@
 """Fix the Swin Transformer of timm 0.4.12 from its source, and measure it before and after.
 
-Works on two copies of the installed package, in build/demo. Run it with `make demo`.
+Works on two copies of the installed package, in build/demo. Then it captures torchvision's Swin
+for any height and width. Run it with `make demo`.
 """
 
 import json
@@ -11,6 +12,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import demo_sizes
 from rich.console import Console
 from rich.table import Table
 
@@ -77,7 +79,9 @@ def main() -> int:
     console.print("wrong: runs without an error and gives other values than the original does.")
     console.print(f"Measured on {after['device']} with torch {after['torch_version']}.")
     console.print(f"Both copies are in {FOLDER}.", soft_wrap=True)
-    return 0 if after["ok"] else 1
+    console.rule("4. A whole Swin from torchvision, at other heights and widths")
+    is_right = demo_sizes.show(console)
+    return 0 if after["ok"] and is_right else 1
 
 
 if __name__ == "__main__":
