@@ -22,6 +22,9 @@ from traceready.errors import TracereadyError, lack_of_memory
 from traceready.interrupts import uninterrupted
 from traceready.log import logger, show_log
 
+WATCHER = "traceready: waiting for the parent"
+"""The name of a thread in each worker."""
+
 _EXIT_SECONDS = 3.0
 
 Work = Callable[[], Iterable[Any]]
@@ -109,7 +112,7 @@ def started_worker(method: str | None = None, scratch: Path | None = None) -> It
 def _serve(pipe: Connection, scratch: Path | None, is_verbose: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    watcher = threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True)
+    watcher = threading.Thread(target=_end_with_parent, args=(scratch,), name=WATCHER, daemon=True)
     watcher.start()
     os.dup2(2, 1)  # Only the report goes to stdout.
     if scratch:

@@ -11,7 +11,7 @@ from marks import for_targets
 from torch import nn
 
 from traceready import capture, prepare, verify
-from traceready.runtime import Call, copy_model, lending, working_on
+from traceready.runtime import Call, copy_model, lending, preserving, working_on
 from traceready.runtime.copying import on
 from traceready.runtime.private import OperatorMode, tensors_in
 from traceready.verification.weights import Noise, perturb, with_gain
@@ -114,27 +114,32 @@ def test_a_model_that_writes_into_its_weights_keeps_them(device, mode):
 
 
 class Allocations(OperatorMode):
-    """The most bytes that operators have had allocated at one time, in large blocks."""
+    """The most bytes that operators have had allocated at one time, in blocks of one size."""
 
-    def __init__(self):
+    def __init__(self, size):
         super().__init__()
-        self.live, self.peak = weakref.WeakSet(), 0
+        self.size, self.live, self.peak = size, weakref.WeakSet(), 0
 
     def handle(self, func, args, kwargs):
         result = func(*args, **kwargs)
         for tensor in tensors_in(result):
-            if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.nbytes > 2**15:
+            if (
+                type(tensor) is torch.Tensor
+                and tensor.is_cpu
+                and tensor.untyped_storage().nbytes() == self.size
+            ):
                 self.live.add(tensor.untyped_storage())
         blocks = {one.data_ptr(): one.nbytes() for one in self.live}
         self.peak = max(self.peak, sum(blocks.values()))
         return result
 
 
-def test_verify_holds_no_second_set_of_weights():
+def test_verify_holds_no_second_set_of_weights(monkeypatch):
     """The stack is deep enough to need larger weights, and its gradients are compared."""
+    monkeypatch.setattr(preserving, "_BUDGET", 0)
     model = nn.Sequential(*(nn.Linear(160, 160) for _ in range(16))).eval()
-    size = sum(weight.nbytes for weight in model.parameters())
-    with Allocations() as seen:
+    size = sum(layer.weight.nbytes for layer in model)
+    with Allocations(model[0].weight.nbytes) as seen:
         report = verify(model, model, (torch.randn(2, 160),), targets="fx", samples=1)
     assert report.ok, report
     assert size <= seen.peak < 1.5 * size  # The model's own are seen too, through their views.

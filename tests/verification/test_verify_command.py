@@ -47,7 +47,7 @@ def test_a_hang_and_a_crash_end_as_verdicts(tmp_path, capfd):
             if under["{hangs}"]:
                 threading.Event().wait()
             if under["{crashes}"]:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.abort()
             return x + 1
     """
     (tmp_path / "bad.py").write_text(textwrap.dedent(source))
@@ -56,7 +56,7 @@ def test_a_hang_and_a_crash_end_as_verdicts(tmp_path, capfd):
     results = json.loads(capfd.readouterr().out)["results"]
     assert {result["name"]: (result["verdict"], result["detail"]) for result in results} == {
         hangs: ("fails", "it timed out after 5 s"),
-        crashes: ("fails", "it crashed the process (SIGKILL)"),
+        crashes: ("fails", "it crashed the process (SIGABRT)"),
     }
 
 

@@ -1,7 +1,6 @@
 """`traceready verify`."""
 
 import argparse
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from traceready.cli.comparing import (
 from traceready.cli.model import add_model_options, add_timeout_option
 from traceready.cli.showing import add_format_option, progress, show
 from traceready.errors import TracereadyError
+from traceready.files.scratch import scratch_folder
 from traceready.targets import DEFAULT_TARGETS, TARGETS, parse_targets
 from traceready.workflows.models import ModelSpec, load_example, load_model, load_pair
 from traceready.workflows.revisions import Original, locate_original
@@ -58,10 +58,8 @@ def run(options: argparse.Namespace) -> int:
 
     from traceready.workflows.worker import supervise
 
-    with tempfile.TemporaryDirectory() as scratch:
-        place = options.against and locate_original(
-            source, options.against, Path(scratch).resolve()
-        )
+    with scratch_folder() as scratch:
+        place = options.against and locate_original(source, options.against, scratch)
         with progress() as tell:
             report = supervise(partial(_verifier, options, place), options.timeout, tell)
         show(report, options.output_format)

@@ -36,6 +36,8 @@ def blaming(rule: str, line: int, *, is_in_fix: bool = False) -> Iterator[None]:
         yield
     except RecursionError:
         raise SourceError("is nested too deeply to analyse", line) from None
+    except MemoryError:
+        raise
     except Exception as error:
         what = f"crashed ({type(error).__name__}: {error})"
         raise RuleFailure(rule, what, line, is_in_fix) from error

@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from traceready.analysis.values import Value, join
-from traceready.errors import TracereadyError
+from traceready.errors import TracereadyError, is_out_of_memory
 from traceready.log import swallowed
 from traceready.preparation.describing import note
 from traceready.preparation.example import Example
@@ -149,6 +149,8 @@ def observe(model: nn.Module, call: Call) -> Run:
             ):
                 seen = behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             if not example.needs_gradients and "require grad" in str(error):
                 swallowed("a run without gradients", error)
                 example.needs_gradients = True

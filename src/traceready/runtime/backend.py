@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.errors import TracereadyError
+from traceready.errors import TracereadyError, is_out_of_memory
 from traceready.runtime.axes import Axes, Dims, as_dims
 from traceready.runtime.call import Axis, Call, Resize
 from traceready.runtime.conditions import SizeCondition
@@ -23,7 +23,7 @@ from traceready.runtime.copying import copy_model, load_buffers
 from traceready.runtime.lending import settle_gains
 from traceready.runtime.locations import Location, Locator, enter, summarise
 from traceready.runtime.preserving import preserved
-from traceready.runtime.sandbox import is_out_of_memory, sandbox
+from traceready.runtime.sandbox import sandbox
 from traceready.runtime.silence import quiet
 from traceready.runtime.steps import Step, module_steps
 from traceready.runtime.working import unwatched

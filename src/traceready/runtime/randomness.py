@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from traceready.log import holding
+from traceready.processes import WATCHER
 from traceready.runtime.reachable import (
     Steps,
     Walk,
@@ -77,7 +78,7 @@ def torch_state() -> torch.Tensor:
 
 def seeding_only_for(models: Iterable[nn.Module]) -> AbstractContextManager[None]:
     """With other threads about, have `seeded` skip the generators that these models never name."""
-    is_alone = threading.active_count() == 1
+    is_alone = sum(thread.name != WATCHER for thread in threading.enumerate()) == 1
     return holding(_SEEDED, ~Generators(0) if is_alone else generators_of(models))
 
 

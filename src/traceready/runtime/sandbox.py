@@ -1,7 +1,6 @@
 """Run a model or a tracer without leaving a mark on the process."""
 
 import gc
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +9,6 @@ import torch
 
 from traceready.runtime.randomness import seeded
 from traceready.runtime.silence import quiet
-
-# On a CPU, torch, oneDNN, TorchScript and ONNX Runtime all raise a plain error with such words.
-_OUT_OF_MEMORY = re.compile(
-    r"(can't|cannot|failed to) allocate|not enough memory|out of memory|bad_alloc"
-    r"|could not (create|execute) a primitive$",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 @contextmanager
@@ -37,12 +29,6 @@ def older_objects_frozen() -> Iterator[None]:
     finally:
         if is_ours:
             gc.unfreeze()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether `error` says nothing of the model or the input, but only of this machine."""
-    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return is_typed or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def ready_for_autograd() -> None:

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from traceready.errors import TracereadyError
+from traceready.errors import TracereadyError, is_out_of_memory
 from traceready.log import swallowed
 from traceready.runtime import Call, Locator, copy_model
 from traceready.runtime.preserving import preserved
 from traceready.runtime.reachable import Walk, held_by, is_a, parts
-from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
 from traceready.verification.values import fresh_like
 

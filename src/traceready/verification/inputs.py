@@ -9,7 +9,7 @@ from typing import Literal, Self
 import torch
 from torch import nn
 
-from traceready.errors import TracereadyError
+from traceready.errors import TracereadyError, is_out_of_memory
 from traceready.log import swallowed
 from traceready.runtime import Axes, Call, Dims, as_dims, copy_model, sandbox, working_on
 from traceready.runtime.axes import allows
@@ -17,7 +17,6 @@ from traceready.runtime.bounds import EagerInBounds
 from traceready.runtime.call import VALUE, Axis
 from traceready.runtime.conditions import Sizes
 from traceready.runtime.copying import on
-from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.devices import CPU
 from traceready.verification.placing import rejection
 from traceready.verification.samples import Samples

@@ -8,9 +8,9 @@ from typing import Self
 import torch
 from torch import nn
 
+from traceready.errors import is_out_of_memory
 from traceready.log import swallowed
 from traceready.runtime import Captured, load_buffers, summarise
-from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import (
     BUFFER,
     GRADIENT,

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from torch import nn
 
+from traceready.errors import is_out_of_memory
 from traceready.runtime import Call, copy_model
 from traceready.runtime.call import Axis
 from traceready.runtime.conditions import Sizes
-from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.inputs import Prober
 from traceready.verification.watching import Watched, watch
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from traceready.errors import is_out_of_memory
 from traceready.log import swallowed, swallowing
 from traceready.runtime import Locator, copy_model, set_mode
 from traceready.runtime.backend import CAPTURE_SEED
-from traceready.runtime.sandbox import is_out_of_memory
 from traceready.verification.behaviour import Behaviour, behaviour_of, compare_behaviours
 from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.weights import Noise, jitter, jitter_weights, perturb
