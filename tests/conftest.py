@@ -1,5 +1,8 @@
 """What all the tests share: the markers, a device, a seed, and published models, fixed once."""
 
+import copy
+import functools
+import gc
 import importlib
 import importlib.util
 import os
@@ -20,6 +23,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000, 20, 100)  # As it is, the collector takes an eighth of the time.
     if config.getoption("--simulated-cuda"):
         simulated_cuda.install()
         site = str(Path(simulated_cuda.__file__).with_name("simulated_cuda_site"))
@@ -37,6 +41,23 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _onnx_operators_listed_once():
+    """torch's ONNX exporter builds the same table for each export, which takes about a second."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    built = functools.cache(ONNXRegistry.from_torchlib)
+
+    def from_torchlib(*args, **kwargs):
+        registry = copy.copy(built(*args, **kwargs))
+        registry.functions = {name: [*found] for name, found in registry.functions.items()}
+        return registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(from_torchlib))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -67,8 +88,8 @@ def in_project(tmp_path, monkeypatch):
 def _fixed_copy(package, folder, *parts):
     """Copy an installed package into `folder`, and run a default fix on `parts` of it, or all."""
     home = Path(importlib.util.find_spec(package).origin).parent
-    copy = shutil.copytree(home, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
-    paths = [str(copy / part) for part in parts] or [str(copy)]
+    copied = shutil.copytree(home, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    paths = [str(copied / part) for part in parts] or [str(copied)]
     command = [sys.executable, "-m", "traceready", "fix", *paths]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stderr

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+pytestmark = pytest.mark.cuda
+
 
 @pytest.fixture(autouse=True)
 def _simulated(request):
