@@ -229,7 +229,8 @@ class Branching(nn.Module):
 
 
 def test_higher_order_operators_in_a_large_model(monkeypatch):
-    monkeypatch.setattr("traceready.preparation.example.SMALL", 0)
+    monkeypatch.setattr("traceready.preparation.example.LARGE", 0)
+    monkeypatch.setattr("traceready.runtime.lending.LARGE", 0)
     monkeypatch.setattr("traceready.runtime.preserving._BUDGET", 0)
     model, seen = Branching().eval(), []
     ready = prepare(model, (X,))
@@ -282,8 +283,9 @@ def test_running_the_model_itself_leaves_nothing(monkeypatch, budget):
 
 
 def test_it_costs_prepare_one_run_and_no_copy_of_the_weights(monkeypatch):
-    monkeypatch.setattr("traceready.preparation.example.SMALL", 0)
-    model, runs = nn.Linear(4, 4).eval(), itertools.count()
+    monkeypatch.setattr("traceready.preparation.example.LARGE", 0)
+    monkeypatch.setattr("traceready.runtime.lending.LARGE", 0)
+    model, runs = nn.Linear(4, 4096).eval(), itertools.count()
     addresses = numpy.zeros(9, dtype="int64").data
     model.register_forward_hook(
         lambda m, a, out: addresses.__setitem__(next(runs), m.weight.data_ptr())

@@ -41,10 +41,10 @@ class Wide(nn.Module):
         super().__init__()
         self.first, self.second = nn.Linear(96, 96), nn.Linear(96, 96)
         self.second.weight = self.first.weight
-        self.table = nn.Buffer(torch.randn(96, 96))
+        self.table = nn.Buffer(torch.randint(-3, 4, (96, 96)))
 
     def forward(self, x):
-        return self.second(self.first(x).tanh()) @ self.table
+        return self.second(self.first(x).tanh()) @ self.table.float()
 
 
 STEPS = [
@@ -52,7 +52,7 @@ STEPS = [
     lambda model: model.first.weight.data.t()[3].zero_(),
     lambda model: torch.add(model.table, 1, out=model.table),
     lambda model: model.table.view(-1)[5:9].copy_(model.first.weight.data[0, :4]),
-    lambda model: torch._foreach_add_([model.table, model.second.weight.data], 1.0),
+    lambda model: torch._foreach_add_([model.table, model.second.weight.data], 1),
     lambda model: perturb(model, with_gain(model, Noise(), 2)),
 ]
 
@@ -164,6 +164,8 @@ def test_a_captured_graph_has_weights_of_its_own(target):
     program, want = capture(model, (x,), target, samples=1), model(x)
     for tensor in model.state_dict().values():
         tensor.zero_()
+    if target == "onnx":
+        torch.testing.assert_close(program.exported_program.module()(x), want)
     got = program.module()(x) if target == "export" else program(x)
     torch.testing.assert_close(got[0] if target == "onnx" else got, want, atol=1e-4, rtol=1e-4)
 
@@ -173,3 +175,38 @@ def test_a_prepared_model_has_buffers_of_its_own():
     prepared = prepare(model, (torch.randn(2, 96),))
     assert prepared.table.data_ptr() != model.table.data_ptr()
     assert prepared.first.weight.data_ptr() == model.first.weight.data_ptr()
+
+
+def test_a_subclass_of_parameter_is_protected_too():
+    class Marked(nn.Parameter):
+        pass
+
+    model = nn.Linear(96, 96)
+    model.weight = Marked(torch.zeros(96, 96))
+    assert verify(model, model, (torch.randn(2, 96),), targets=[], samples=1).ok
+    assert not model.weight.any()
+
+
+def test_state_that_is_written_without_an_operator_is_the_copys_own():
+    class Remembers(nn.Linear):
+        def forward(self, x):
+            self.last.numpy()[0] += 1
+            return super().forward(x)
+
+    model = Remembers(96, 96)
+    model.last = nn.Buffer(torch.zeros(96, 96))
+    verify(model, model, (torch.randn(2, 96),), targets=[], samples=1, placement=False)
+    assert not model.last.any()
+
+
+def test_larger_weights_raise_no_false_alarm_where_memory_is_read_directly():
+    class ThroughNumpy(nn.Linear):
+        def forward(self, x):
+            return x @ torch.from_numpy(self.weight.detach().numpy()).T + self.bias
+
+    model = nn.Sequential(*(nn.Linear(96, 96) for _ in range(16)))
+    other = nn.Sequential(ThroughNumpy(96, 96), *copy.deepcopy(model)[1:])
+    other.load_state_dict(model.state_dict())
+    options = {"targets": [], "samples": 1, "gradients": False, "placement": False}
+    report = verify(model, other, (torch.randn(2, 96),), **options)
+    assert report.ok, report

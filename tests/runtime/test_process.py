@@ -182,6 +182,7 @@ def test_another_thread_keeps_its_output_and_its_random_numbers(capsys, monkeypa
             print("from the other")
             logging.getLogger("app").warning("from the other")
             warnings.warn("from the other", stacklevel=1)
+            assert logging.getLogger("app").isEnabledFor(level=logging.ERROR)
             yield draws.append(
                 (random.random(), numpy.random.rand(), torch.rand(1, dtype=float).item())
             )

@@ -203,6 +203,7 @@ def test_gradients_that_were_asked_for_and_not_compared_are_no_pass():
     result = verify(model, model, (x,), targets=[], gradients=True)["eager"]
     assert result.verdict == "inconclusive"
     assert result.detail.startswith("gradients were not compared")
+    assert not verify(nn.Linear(4, 4), (x,), targets="onnx", gradients=True, samples=0).ok
 
 
 def test_the_gradients_of_a_recurrent_layer_in_eval_mode(device):

@@ -1,5 +1,6 @@
 """`verify`, `prepare` and the workflows all get their verdicts from one judge."""
 
+import copy
 import logging
 
 import pytest
@@ -113,3 +114,19 @@ def test_verbose_shows_the_log_of_the_worker(log, capfd):
     command = ["verify", "torch.nn:Linear(3, 3)", "--input", "2x3", "--target", "fx"]
     assert main([*command, "--verbose"]) == 0
     assert "traceready: went on after an error in trying input=2x5" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_error_that_rounding_hides_at_some_sizes_is_no_pass(seed):
+    class Noisy(nn.Sequential):
+        def forward(self, x):
+            for layer in self:
+                x = layer(x).relu()
+            return x * (self.factor if x.shape[0] > 2 else 1.0)
+
+    model = Noisy(*(nn.Linear(96, 96, bias=False) for _ in range(12)))
+    for layer in model:
+        nn.init.kaiming_normal_(layer.weight)
+    candidate, x = copy.deepcopy(model.bfloat16().eval()), torch.randn(2, 96).bfloat16()
+    model.factor, candidate.factor = 1.0, 1.4
+    assert not verify(model, candidate, (x,), targets=[], placement=False, seed=seed).ok

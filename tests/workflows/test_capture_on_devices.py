@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from traceready import capture, changes, prepare, verify
 from traceready.cli import main
 from traceready.passes import FoldSizes, NameConstants, Pipeline
+from traceready.runtime.copying import on
 
 
 class Windows(nn.Module):
@@ -210,3 +211,19 @@ def test_the_cpu_is_chosen_without_a_copy_on_the_gpu(work):
     work(model, (x,), device="cpu", samples=1)
     assert torch.cuda.max_memory_allocated() - before < model.weight.nbytes / 2
     assert model.weight.is_cuda
+
+
+@pytest.mark.cuda
+def test_a_copy_on_the_cpu_keeps_views_and_attributes():
+    class Shares(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.both = nn.Buffer(torch.zeros(2, 4, device="cuda"))
+            self.first, self.both.scale = self.both[0], 3.0
+
+        def forward(self, x):
+            self.both.copy_(x[:2])
+            return x + self.first * getattr(self.both, "scale", 1.0)
+
+    model, x = Shares(), torch.randn(2, 4, device="cuda")
+    assert torch.equal(on(model, torch.device("cpu"))(x.cpu()), model(x).cpu())

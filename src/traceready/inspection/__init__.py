@@ -11,6 +11,7 @@ from traceready.inspection.joint import inspect_joint
 from traceready.inspection.signature import Entry, Inspection, inspect_program
 from traceready.runtime import Call, capture_graph
 from traceready.runtime.arithmetic import exact_arithmetic
+from traceready.runtime.randomness import seeding_only_for
 
 __all__ = ["Entry", "Inspection", "inspect"]
 
@@ -37,7 +38,7 @@ def inspect(
             raise TracereadyError("a joint graph is made from the model, not from its export")
         return inspect_program(model)
     call = Call.of(model, args, kwargs)
-    with exact_arithmetic():
+    with exact_arithmetic(), seeding_only_for([model]):
         if joint:
             return inspect_joint(model, call, loss_index)
         return inspect_program(capture_graph(model, "export", call).program)

@@ -21,7 +21,7 @@ from traceready.runtime import Location, copy_model, overridden
 from traceready.runtime.backend import installed_backends
 from traceready.runtime.functions import with_own_code
 from traceready.runtime.locations import is_user_file
-from traceready.runtime.silence import PROCESS_LOCK
+from traceready.runtime.threads import PROCESS_LOCK
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ import torch
 
 from traceready.runtime.overriding import assigned
 from traceready.runtime.private import PRECISION_SWITCHES, precision_of, set_precision
-from traceready.runtime.silence import PROCESS_LOCK
+from traceready.runtime.threads import PROCESS_LOCK
 
 
 @contextmanager

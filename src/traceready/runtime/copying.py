@@ -2,6 +2,7 @@
 
 import copy
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from types import CellType
 from typing import Any, TypeVar
@@ -13,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from traceready.errors import TracereadyError
 from traceready.log import swallowing
-from traceready.runtime.lending import borrowing, can_lend, loan_of
+from traceready.runtime.lending import borrowing, can_lend, is_lending, laid_out_as, loan_of
 from traceready.runtime.memo import Memo
 from traceready.runtime.ownership import Ownership
-from traceready.runtime.private import copy_storage_as
-from traceready.runtime.reachable import is_a
+from traceready.runtime.private import is_plain, storage_copy
+from traceready.runtime.reachable import is_a, storage_of
 from traceready.runtime.silence import quiet
 
 T = TypeVar("T")
@@ -25,21 +26,46 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class _Copying(TorchFunctionMode):
-    """Lets `deepcopy` through tensors with a history, such as the weight under `weight_norm`."""
+    """Lets `deepcopy` through tensors with a history, such as the weight under `weight_norm`.
 
-    def __init__(self, borrows: bool = False, to_cpu: bool = False) -> None:
+    With `borrows`, parameters and integers become loans. Other floats are likely to be state, which
+    a compiled function may write into without an operator.
+    """
+
+    def __init__(
+        self, borrows: bool = False, to_cpu: bool = False, weights: Iterable[torch.Tensor] = ()
+    ) -> None:
         super().__init__()
-        self.borrows, self.to_cpu = borrows, to_cpu
+        self.borrows, self.to_cpu = borrows and is_lending(), to_cpu
+        self._weights = set(map(storage_of, weights)) if self.borrows else set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_copy = func is torch.Tensor.__deepcopy__
-        if self.to_cpu and (is_copy or func is torch.Tensor.clone) and args[0].is_cuda:
-            return args[0].detach().cpu().requires_grad_(args[0].is_leaf and args[0].requires_grad)
-        if is_copy and not args[0].is_leaf:
-            return args[0].detach().clone()
-        if is_copy and self.borrows and can_lend(args[0]):
-            copy_storage_as(args[1], args[0].untyped_storage(), loan_of)
+        if func is torch.Tensor.clone and self.to_cpu and args[0].is_cuda:
+            return args[0].cpu()
+        if func is torch.Tensor.__deepcopy__:
+            tensor, memo = args
+            if not tensor.is_leaf:
+                return tensor.detach().to("cpu" if self.to_cpu else tensor.device, copy=True)
+            if self.to_cpu and tensor.is_cuda and is_plain(tensor) and storage_of(tensor):
+                return self._on_cpu(tensor, memo)
+            if self.borrows and can_lend(tensor):
+                if storage_of(tensor) in self._weights or not tensor.is_floating_point():
+                    storage_copy(memo, tensor.untyped_storage(), loan_of)
         return func(*args, **(kwargs or {}))
+
+    def _on_cpu(self, tensor: torch.Tensor, memo: dict[Any, Any]) -> torch.Tensor:
+        """Views of one storage stay so, and attributes are kept."""
+
+        def moved(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+            return tensor.new_empty(0, dtype=torch.uint8).set_(storage).cpu().untyped_storage()
+
+        twin = laid_out_as(tensor, storage_copy(memo, tensor.untyped_storage(), moved))
+        memo[id(tensor)] = twin = twin.as_subclass(type(tensor)).requires_grad_(
+            tensor.requires_grad
+        )
+        with self:
+            vars(twin).update(copy.deepcopy(vars(tensor), memo))
+        return twin
 
     def of(self, value: T, memo: dict[int, Any] | None = None) -> T:
         with self, borrowing() if self.borrows else nullcontext():
@@ -66,7 +92,8 @@ def copy_model(
     While `lending` is active it holds loans, so one that is to last longer needs `borrows=False`.
     With `to_cpu`, each tensor is copied straight to the CPU.
     """
-    ownership, copying = Ownership(model, share_globals), _Copying(borrows, to_cpu)
+    ownership = Ownership(model, share_globals)
+    copying = _Copying(borrows, to_cpu, model.parameters())
 
     def copied() -> M:
         result = copying.of(model, Memo(ownership, share_weights))

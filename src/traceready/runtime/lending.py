@@ -20,8 +20,10 @@ from torch import Tensor, UntypedStorage, nn
 from traceready.log import holding
 from traceready.runtime.private import (
     CAN_EXCHANGE_MEMORY,
+    COPYING_OPERATORS,
     OperatorMode,
     exchange_memory,
+    is_plain,
     map_tensors,
     tensors_in,
     written_tensors,
@@ -76,11 +78,11 @@ def borrowing() -> AbstractContextManager[Any]:
     return _Borrowing(mode) if (mode := _ACTIVE.get()) else nullcontext()
 
 
-def can_lend(tensor: Any) -> bool:
-    if not is_lending() or type(tensor) not in (Tensor, nn.Parameter) or not storage_of(tensor):
+def can_lend(tensor: Tensor) -> bool:
+    if not is_lending() or (storage := _storage(tensor)) is None:
         return False
-    is_plain = not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
-    return is_plain and tensor.untyped_storage().nbytes() >= _LEAST_BYTES
+    is_special = tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
+    return not is_special and storage.nbytes() >= _LEAST_BYTES
 
 
 def loan_of(storage: UntypedStorage) -> UntypedStorage:
@@ -98,14 +100,14 @@ def _note(loan: UntypedStorage, record: _Loan) -> None:
         _WITH_GAIN.add(loan)
 
 
-def _on(storage: UntypedStorage, like: Tensor) -> Tensor:
-    empty = torch.empty(0, dtype=like.dtype, device=like.device)
+def laid_out_as(like: Tensor, storage: UntypedStorage) -> Tensor:
+    """The same view of another storage."""
+    empty = torch.empty(0, dtype=like.dtype, device=storage.device)
     return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
 
 
 def _storage(tensor: Tensor) -> UntypedStorage | None:
-    is_real = type(tensor) in (Tensor, nn.Parameter) and storage_of(tensor)
-    return tensor.untyped_storage() if is_real else None
+    return tensor.untyped_storage() if is_plain(tensor) and storage_of(tensor) else None
 
 
 def is_borrowed(tensor: Tensor) -> bool:
@@ -187,15 +189,14 @@ class _Borrowing(OperatorMode):
         self._converted = lending.converted
 
     def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        is_copy = func in (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
-        if not is_copy or not can_lend(source := args[0]):
+        if func not in COPYING_OPERATORS or not can_lend(source := args[0]):
             return func(*args, **kwargs)
         storage, form = source.untyped_storage(), kwargs.get("memory_format")
         device, dtype = kwargs.get("device", source.device), kwargs.get("dtype", source.dtype)
         if form not in (None, torch.preserve_format) or device.type == "meta":
             return func(*args, **kwargs)
         if (device, dtype) == (source.device, source.dtype):
-            return _on(loan_of(storage), source)
+            return laid_out_as(source, loan_of(storage))
         if _gain(source) != 1 or not source.is_contiguous():
             return func(*args, **kwargs)
         root = _LOANS[storage].root if storage in _LOANS else storage

@@ -157,6 +157,14 @@ def without_operator_modes() -> AbstractContextManager[Any]:
     return _disable_current_modes()
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether torch's own kernels run on it, unlike on a fake tensor or a wrapper."""
+    return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+COPYING_OPERATORS = (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
+
+
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
@@ -173,10 +181,11 @@ def exchange_memory(first: Any, second: torch.UntypedStorage) -> None:
     first._swap_data_ptr_(second)
 
 
-def copy_storage_as(memo: dict[Any, Any], storage: Any, make: Callable[[Any], Any]) -> None:
-    """Have `deepcopy` with this memo take `make(storage)` for its copy of `storage`."""
+def storage_copy(memo: dict[Any, Any], storage: Any, make: Callable[[Any], Any]) -> Any:
+    """The copy of a storage under this memo of `deepcopy`. The first time, `make` gives it."""
     if storage._cdata not in (copies := memo.setdefault("torch", {})):
         copies[storage._cdata] = make(storage)
+    return copies[storage._cdata]
 
 
 PRECISION_SWITCHES = (

@@ -2,7 +2,6 @@
 
 import random
 import re
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
@@ -15,7 +14,6 @@ import torch
 from torch import nn
 
 from traceready.log import holding
-from traceready.processes import WATCHER
 from traceready.runtime.reachable import (
     Steps,
     Walk,
@@ -29,7 +27,7 @@ from traceready.runtime.reachable import (
     user_classes,
     words_of,
 )
-from traceready.runtime.silence import PROCESS_LOCK
+from traceready.runtime.threads import PROCESS_LOCK, is_alone
 
 
 class Generators(Flag):
@@ -42,7 +40,7 @@ _SEEDED = ContextVar("seeded", default=~Generators(0))
 _DRAWS_FROM_TORCH = re.compile(
     r"^rand(n|int|perm)?(_like)?$|^random_$|^Random|dropout|sample(_n)?$|normal_?$|uniform"
     r"|bernoulli|nomial|poisson|gumbel|rrelu|exponential|geometric|cauchy|standard_gamma"
-    r"|dirichlet|fractional|orthogonal|lowrank|lobpcg|reset_parameters|^init$",
+    r"|dirichlet|fractional|orthogonal|lowrank|lobpcg|reset_parameters|dot_product_attention|^init$",
     re.IGNORECASE,
 )
 _NOT_A_DRAW = re.compile(r"^random$|(up|down|re|sub|grid)_?sample$", re.IGNORECASE)
@@ -78,8 +76,7 @@ def torch_state() -> torch.Tensor:
 
 def seeding_only_for(models: Iterable[nn.Module]) -> AbstractContextManager[None]:
     """With other threads about, have `seeded` skip the generators that these models never name."""
-    is_alone = sum(thread.name != WATCHER for thread in threading.enumerate()) == 1
-    return holding(_SEEDED, ~Generators(0) if is_alone else generators_of(models))
+    return holding(_SEEDED, ~Generators(0) if is_alone() else generators_of(models))
 
 
 def generators_of(models: Iterable[nn.Module]) -> Generators:

@@ -14,7 +14,13 @@ from typing import Any
 import torch
 
 from traceready.log import holding
-from traceready.runtime.private import OperatorMode, map_tensors, operator_name, tensors_in
+from traceready.runtime.private import (
+    OperatorMode,
+    is_plain,
+    map_tensors,
+    operator_name,
+    tensors_in,
+)
 
 _TRUSTS_INTEGERS = re.compile(
     r"index|embedding|gather|scatter|take|^put|one_hot|repeat_interleave|unpool|searchsorted"
@@ -57,8 +63,7 @@ class _Screen(OperatorMode):
     def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (reads_floats := _reads_floats(func)) is not None and func.namespace == "aten":
             tensors = tensors_in((args, kwargs))
-            is_real = all(type(one) in (torch.Tensor, torch.nn.Parameter) for one in tensors)
-            if is_real and any(one.is_cuda for one in tensors):
+            if all(map(is_plain, tensors)) and any(one.is_cuda for one in tensors):
                 _try_on_cpu(func, args, kwargs, reads_floats)
         return func(*args, **kwargs)
 

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,9 +9,7 @@ from typing import Any
 
 from traceready.log import MUTED, holding
 from traceready.runtime.overriding import assigned, overridden
-
-PROCESS_LOCK = threading.RLock()
-"""Held while anything is changed that all threads share. torch's tracers change much."""
+from traceready.runtime.threads import PROCESS_LOCK, is_alone
 
 
 class _WhileMuted:
@@ -26,11 +23,13 @@ class _WhileMuted:
 def quiet() -> Iterator[None]:
     """Hide what tracers and models print, log and warn about in this thread."""
     with PROCESS_LOCK, ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings())
+        if is_alone():  # It also drops the filters that a model adds, or that another thread would.
+            stack.enter_context(warnings.catch_warnings())
         filters: Any = warnings.filters
-        filters.insert(0, ("ignore", _WhileMuted(), Warning, None, 0))
+        filters.insert(0, ours := ("ignore", _WhileMuted(), Warning, None, 0))
+        stack.callback(lambda: ours in filters and filters.remove(ours))
         if not MUTED.get():
-            is_enabled = _unless_muted(logging.Logger.isEnabledFor, lambda *_: False)
+            is_enabled = _unless_muted(logging.Logger.isEnabledFor, lambda *_, **__: False)
             stack.enter_context(assigned(logging.Logger, "isEnabledFor", is_enabled))
             for stream in (one for one in (sys.stdout, sys.stderr) if hasattr(one, "__dict__")):
                 stack.enter_context(overridden(stream, write=_unless_muted(stream.write, len)))
@@ -39,7 +38,7 @@ def quiet() -> Iterator[None]:
 
 
 def _unless_muted(usual: Callable[..., Any], silent: Callable[..., Any]) -> Callable[..., Any]:
-    def either(*args: Any) -> Any:
-        return (silent if MUTED.get() else usual)(*args)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (silent if MUTED.get() else usual)(*args, **kwargs)
 
     return either

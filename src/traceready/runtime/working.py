@@ -13,13 +13,14 @@ from traceready.runtime.arithmetic import exact_arithmetic
 from traceready.runtime.call import Call
 from traceready.runtime.copying import copy_model
 from traceready.runtime.lending import end_written, is_lending, lending, lending_paused
+from traceready.runtime.overriding import assigned
 from traceready.runtime.ownership import searching_once
 from traceready.runtime.private import without_operator_modes
 from traceready.runtime.randomness import seeding_only_for
 from traceready.runtime.reachable import held_by, is_a
 from traceready.runtime.sandbox import sandbox
 from traceready.runtime.screening import is_screening, screening, screening_paused
-from traceready.runtime.silence import PROCESS_LOCK
+from traceready.runtime.threads import PROCESS_LOCK
 
 _IS_WORKING = ContextVar("working", default=False)
 
@@ -37,6 +38,8 @@ def working_on(call: Call, *models: object, on_gpu: bool = False) -> Iterator[No
         if not _IS_WORKING.get():
             stack.enter_context(holding(_IS_WORKING, True))
             stack.enter_context(seeding_only_for(modules))
+            for name in ("__call__", "__getattr__"):  # Ctrl-C can stop FX from putting them back.
+                stack.enter_context(assigned(nn.Module, name, getattr(nn.Module, name)))
         stack.enter_context(searching_once())
         stack.enter_context(exact_arithmetic())
         stack.enter_context(lending(modules))
@@ -58,6 +61,6 @@ def unwatched() -> Iterator[None]:
 def ready_to_run_unwatched(model: nn.Module, call: Call) -> None:
     """Let a copy go first, which shows the weights that `model` needs for itself."""
     if is_lending():
-        with swallowing("a run that looks for writes"), sandbox(0), torch.no_grad():
+        with swallowing("a run that looks for writes"), sandbox(0):
             call.clone().apply(copy_model(model))
         end_written(one for one in held_by(model) if is_a(one, torch.Tensor))

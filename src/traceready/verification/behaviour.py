@@ -95,8 +95,12 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def _buffers(module: nn.Module | None) -> dict[str, torch.Tensor]:
     found = module.named_buffers(remove_duplicate=False) if module is not None else ()
-    with borrowing():
-        return {name: snapshot(buffer) for name, buffer in found}
+    return {name: _kept(buffer) for name, buffer in found}
+
+
+def _kept(buffer: torch.Tensor) -> torch.Tensor:
+    with nullcontext() if buffer.is_floating_point() else borrowing():  # As in `copy_model`.
+        return snapshot(buffer)
 
 
 def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:

@@ -85,6 +85,8 @@ class Judge:
         self.replayed: list[Trial] = []
         self._comparisons: list[Comparison] = []
         self._doubts: list[str] = []
+        self._unjudged: dict[object, Probe | None] = {}
+        """For each kind of input, one that was too noisy to judge, unless another was judged."""
         self._blank: dict[str, bool] = {}
         self._unsettled: dict[str, bool] = {}
         # These two hold False for the example's shape, and True for the others.
@@ -236,10 +238,12 @@ class Judge:
             if not differences and comparison.relative > _TOO_NOISY:
                 where = trial.describe(probe) + remark
                 self.note(f"not judged {where}: rounding alone moves the original as much")
+                self._unjudged.setdefault(_kind(probe), probe)
                 return None
             if not differences:
                 self.note("some errors exceed the tolerance, but not the original's own rounding")
         self._comparisons.append(comparison)
+        self._unjudged[_kind(probe)] = None
         self._weigh(trial.expected[index], probe)
         return next(iter(differences), None)
 
@@ -265,6 +269,8 @@ class Judge:
                 "other shapes" if True in self._tried - self._telling else "the example's shape"
             )
             return f"at {shapes} the original gave no stable, finite, non-zero output"
+        if probe := next(filter(None, self._unjudged.values()), None):
+            return f"rounding alone moves the original too much to judge {probe}"
         return next(iter(self._doubts), None)
 
     def result(self, name: str) -> Result:
@@ -293,3 +299,8 @@ class Judge:
         least = {axis for axes in raised if not any(o < axes for o in raised) for axis in axes}
         names = sorted({name for name, _ in least})
         return {name: tuple(sorted(i for n, i in least if n == name)) for name in names}
+
+
+def _kind(probe: Probe) -> object:
+    """Inputs of one kind can stand for one another: they have the same shapes and arms."""
+    return probe.call.shapes, probe.label if isinstance(probe, ArmProbe) else None

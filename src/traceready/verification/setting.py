@@ -271,9 +271,15 @@ class Setting:
         own = self.options.weights == "own"
         return Noise() if own else perturbation(self.original, self.options.seed)
 
+    def write_out_gains(self) -> None:
+        """From now on, let the trials with larger weights hold those in memory."""
+        self.noise = replace(self.noise, is_written_out=True)
+        self._trials.clear()
+        self._sensitivities.clear()
+
     def trial(self, perturbed: bool, training: bool) -> Trial:
         if (perturbed, training) not in self._trials:
-            noise = self.noise if perturbed else Noise()
+            noise = self.noise if perturbed else replace(self.noise, added={})
             trial = Trial(self._reference, self.probes.inputs, training, noise, self.options.seed)
             self._trials[perturbed, training] = trial
         return self._trials[perturbed, training]

@@ -19,7 +19,7 @@ from traceready.runtime.backend import (
     unavailable,
 )
 from traceready.runtime.conditions import Reason, SizeCondition
-from traceready.runtime.lending import borrowing
+from traceready.runtime.lending import borrowing, is_lending
 from traceready.runtime.preserving import preserved
 from traceready.targets import DEFAULT_TARGETS, parse_targets
 from traceready.verification.attributes import line_that_changes
@@ -162,6 +162,11 @@ class Verifier:
         """Yield the verdict as soon as it is known, and then again with what explains it."""
         with self.sandbox():
             result, fault, graph = self._judge(name)
+            noise = fault.trial.noise if fault else None
+            if noise and noise.gains and is_lending() and not noise.is_written_out:
+                # Code that reads memory itself, as numpy and a trace do, sees no gain.
+                self.setting.write_out_gains()
+                result, fault, graph = self._judge(name)
         yield result
         with self.sandbox():
             is_moved = self.options.placement and not self.setting.graph
@@ -256,6 +261,7 @@ class Verifier:
         """Capture and replay for each trial. Returns the conditions of the first graph."""
         validity, last, backend = None, None, backend_of(target)
         tried = [*self.setting.probes.inputs, *self.setting.edges]
+        others = set(self._targets) - {target}
         # A graph that accepts `train()` may still ignore it.
         is_switched = (
             self.options.mode == "both" and backend.follows_mode and not self.setting.graph
@@ -271,7 +277,9 @@ class Verifier:
                 last = trial, fresh
             judge.replay(trial, graph)
             if self.options.gradients and not judge.is_settled:
-                _replay_gradients(trial, fresh.copy(), judge, is_asked_for=True)
+                # Beside other targets, one whose graphs have no gradients cannot have been meant.
+                is_meant = graph.module is not None or bool(self.setting.graph) or not others
+                _replay_gradients(trial, fresh.copy(), judge, is_meant)
             if is_switched and not judge.is_settled and (spare := fresh.copy()).module is not None:
                 other = self.setting.trial(bool(trial.noise), not trial.training)
                 set_mode(spare.module, other.training)

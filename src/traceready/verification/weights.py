@@ -3,7 +3,7 @@
 import math
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Noise:
     """What to add to each of some parameters, by name."""
     gains: Mapping[str, float] = field(default_factory=dict)
     """What to multiply some by afterwards."""
+    is_written_out: bool = False
+    """Whether a loan gets the products in memory of its own, in place of a gain."""
 
     @property
     def names(self) -> set[str]:
@@ -81,10 +83,8 @@ def perturbation(model: nn.Module, seed: int) -> Noise:
 
 def with_gain(model: nn.Module, noise: Noise, gain: float) -> Noise:
     """Noise that adds `noise`, and then multiplies each matrix and kernel by `gain`."""
-    weights = model.named_parameters()
-    return Noise(
-        noise.added, {n: gain for n, w in weights if w.is_floating_point() and w.dim() > 1}
-    )
+    matrices = (n for n, w in model.named_parameters() if w.is_floating_point() and w.dim() > 1)
+    return replace(noise, gains=dict.fromkeys(matrices, gain))
 
 
 def perturb(module: nn.Module, noise: Noise) -> None:
@@ -95,7 +95,9 @@ def perturb(module: nn.Module, noise: Noise) -> None:
             if name in parameters and parameters[name].shape == amount.shape:
                 parameters[name].add_(amount.to(parameters[name]))
         for name in noise.gains.keys() & parameters.keys():
-            amplify(parameters[name], noise.gains[name])
+            (torch.Tensor.mul_ if noise.is_written_out else amplify)(
+                parameters[name], noise.gains[name]
+            )
 
 
 def jitter(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

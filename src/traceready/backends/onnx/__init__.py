@@ -29,6 +29,7 @@ from traceready.runtime import Backend, Call, Captured, Dims, copy_model
 from traceready.runtime.backend import Blockers, FrozenValues
 from traceready.runtime.call import Axis
 from traceready.runtime.conditions import Reason, SizeCondition
+from traceready.runtime.copying import copy_program
 from traceready.runtime.locations import in_text
 from traceready.runtime.steps import Step, steps_in
 
@@ -139,11 +140,17 @@ class Onnx(Backend):
         return program  # It has no state.
 
     def standalone(self, program: Any) -> Any:
-        import onnx_ir
+        from onnx_ir import Tensor, tensor_adapters
 
+        old = program.exported_program.state_dict
+        program.exported_program = copy_program(program.exported_program)
+        new = {old[name]: twin for name, twin in program.exported_program.state_dict.items()}
         for value in program.model.graph.initializers.values():
             held = value.const_value
-            value.const_value = onnx_ir.Tensor(held.numpy().copy(), held.dtype, name=held.name)
+            if torch.is_tensor(raw := getattr(held, "raw", None)) and raw in new:
+                value.const_value = tensor_adapters.TorchTensor(new[raw], held.name)
+            else:
+                value.const_value = Tensor(held.numpy().copy(), held.dtype, name=held.name)
         return program
 
     def save(self, program: Any, file: Path, **settings: Any) -> None:
