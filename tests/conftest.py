@@ -48,10 +48,14 @@ def _onnx_operators_listed_once():
     """torch's ONNX exporter builds the same table for each export, which takes about a second."""
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-    built = functools.cache(ONNXRegistry.from_torchlib)
+    build = ONNXRegistry.from_torchlib
+
+    @functools.cache
+    def built(has_vision_operators, *args, **kwargs):
+        return build(*args, **kwargs)
 
     def from_torchlib(*args, **kwargs):
-        registry = copy.copy(built(*args, **kwargs))
+        registry = copy.copy(built("torchvision" in sys.modules, *args, **kwargs))
         registry.functions = {name: [*found] for name, found in registry.functions.items()}
         return registry
 
