@@ -29,6 +29,8 @@ class Example:
     """Whether the model calls autograd itself."""
     reads_contents: bool = False
     """Whether its code tests the contents of a tensor, or selects by them."""
+    random_in_training: bool | None = None
+    """The mode in which the results were seen to follow `random` or numpy's numbers, if any."""
 
     @classmethod
     def of(cls, model: nn.Module, call: Call) -> Self:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
@@ -15,12 +16,14 @@ from traceready.analysis.values import Value, join
 from traceready.errors import TracereadyError, is_out_of_memory
 from traceready.log import swallowed
 from traceready.preparation.describing import note
+from traceready.preparation.draws import draws_matter
 from traceready.preparation.example import Example
 from traceready.preparation.files import SourceFile, own_functions, read
 from traceready.preparation.report import Note
 from traceready.runtime import Call
 from traceready.runtime.locations import Locator, is_user_file
 from traceready.runtime.preserving import preserved
+from traceready.runtime.randomness import python_state
 from traceready.runtime.reachable import user_classes
 from traceready.source import SourceError
 from traceready.verification import Probe
@@ -61,6 +64,13 @@ class _Watcher:
         # By id, since equal functions in two files have equal code objects.
         self.seen: dict[int, tuple[CodeType, _Seen]] = {}
         self.attributes: dict[type, dict[str, Value]] = {}
+        self.has_drawn = False
+
+    def run(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        before = python_state()
+        result = model(*args, **kwargs)
+        self.has_drawn = python_state() != before
+        return result
 
     def of(self, code: CodeType, namespace: dict[str, Any]) -> _Seen:
         if id(code) not in self.seen:
@@ -147,7 +157,8 @@ def observe(model: nn.Module, call: Call) -> Run:
                 watcher.watching(subject),
                 Noticing() as reads,
             ):
-                seen = behaviour_of(subject, subject, call, trial.seed_of(0), trial.gradients)
+                run_once = partial(watcher.run, subject)
+                seen = behaviour_of(run_once, subject, call, trial.seed_of(0), trial.gradients)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -161,6 +172,11 @@ def observe(model: nn.Module, call: Call) -> Run:
         else:
             fidelity.require(seen, undone)
             trial.expected, example.reads_contents = [seen], reads.has_read
+            if watcher.has_drawn:
+                with preserved(model):
+                    example.random_in_training = (
+                        model.training if draws_matter(model, call) else None
+                    )
             run = Run(example, trial)
             _gather(watcher, run)
             return run

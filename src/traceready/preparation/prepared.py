@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from traceready.preparation.draws import RULE, refusing_draws
 from traceready.preparation.example import Example
 from traceready.preparation.files import loaded_modules
 from traceready.preparation.references import roots
@@ -94,6 +95,11 @@ class Preparation:
             members |= adapter.members(base)
         return subclass((parent,), members, Origin(self.cls, self.shadows, self))
 
+    def without_frozen_draws(self, stand_in: Any, model: nn.Module | None) -> Any:
+        """FX gives no model here. Its adapter compares the graph instead."""
+        is_random = model is not None and model.training == self.example.random_in_training
+        return refusing_draws(stand_in) if is_random and RULE not in self.ignored else stand_in
+
     def report_guard(self, claim: str, place: Location | None) -> None:
         """Tell the user that a graph holds only while `claim` does."""
         if place and (note := Note(place.path, place.line, "", claim)) not in self.changes.guards:
@@ -143,7 +149,7 @@ class _Forward:
         function = self.function
         for adapter in self.preparation.adapters.values():
             if (stand_in := adapter.forward(function, instance)) is not None:
-                function = stand_in
+                function = self.preparation.without_frozen_draws(stand_in, instance)
                 break
         if is_read_for_a_call():
             function = noting_lines(function, self.preparation.shadows.patches.revisions)

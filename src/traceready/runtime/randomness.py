@@ -1,5 +1,6 @@
 """Seed the process's random generators, and leave alone those that only other threads use."""
 
+import pickle
 import random
 import re
 from collections.abc import Iterable, Iterator
@@ -52,10 +53,9 @@ def seeded(seed: int) -> Iterator[None]:
     with PROCESS_LOCK, ExitStack() as stack:
         if Generators.PYTHON in _SEEDED.get():
             stack.callback(random.setstate, random.getstate())
-            random.seed(seed)
         if Generators.NUMPY in _SEEDED.get():
             stack.callback(numpy.random.set_state, numpy.random.get_state())
-            numpy.random.seed(seed)
+        reseed_python(seed)
         if Generators.TORCH in _SEEDED.get():
             # Touching an idle GPU would start CUDA, and `torch.manual_seed` would seed it too.
             gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
@@ -64,6 +64,19 @@ def seeded(seed: int) -> Iterator[None]:
             if gpus:
                 torch.cuda.manual_seed_all(seed)
         yield
+
+
+def reseed_python(seed: int) -> None:
+    """Inside `seeded`, give `random` and numpy another seed than torch."""
+    if Generators.PYTHON in _SEEDED.get():
+        random.seed(seed)
+    if Generators.NUMPY in _SEEDED.get():
+        numpy.random.seed(seed)
+
+
+def python_state() -> object:
+    """Something that changes with each draw from `random` or numpy."""
+    return random.getstate(), pickle.dumps(numpy.random.get_state(legacy=False))
 
 
 def torch_state() -> torch.Tensor:
