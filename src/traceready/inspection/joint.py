@@ -27,8 +27,8 @@ from traceready.runtime.call import shape_text
 from traceready.runtime.locations import Locator, enter, summarise
 from traceready.runtime.private import export_joint, flatten
 from traceready.runtime.sandbox import ready_for_autograd
-from traceready.verification.behaviour import compare_gradients
 from traceready.verification.comparison import compare_leaves, snapshot
+from traceready.verification.gradients import compare_gradients
 
 _SEED = 1
 

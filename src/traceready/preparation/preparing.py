@@ -82,17 +82,15 @@ def best_candidate(
         if replacements:
             with preserved(model):
                 reference, *compared = patched(original, run, replacements)
-            comparer = Comparer(
-                reference, replace(run, trial=replace(run.trial, original=reference))
-            )
+            trial = replace(run.trial, original=reference)
+            comparer = Comparer(reference, replace(run, trial=trial))
         comparer.deadline.is_waived = checked is not None
         if checked is None:
             quick = [t for t in selection.targets if not unavailable(t) and backend_of(t).is_quick]
             checked = tuple(quick) if run.example.is_small else ()
         with preserved(model):
-            chosen = Chooser(Builder(original, run, selection, replacements), comparer).choose(
-                checked
-            )
+            builder = Builder(original, run, selection, replacements)
+            chosen = Chooser(builder, comparer).choose(checked)
     chosen.changes.patched = notes_on(replacements)
     chosen.changes.checked[:0] = compared
     return chosen

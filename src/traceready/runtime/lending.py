@@ -201,14 +201,7 @@ class _Borrowing(OperatorMode):
             return func(*args, **kwargs)
         root = _LOANS[storage].root if storage in _LOANS else storage
         known = self._converted.setdefault(root, WeakValueDictionary())
-        key = (
-            source.storage_offset(),
-            source.numel(),
-            source.dtype,
-            device.type,
-            device.index,
-            dtype,
-        )
+        key = source.storage_offset(), source.numel(), source.dtype, device, dtype
         if (made := known.get(key)) is None:
             made = known[key] = func(*args, **kwargs).untyped_storage()
         return torch.empty(0, dtype=dtype, device=device).set_(loan_of(made)).view(source.shape)

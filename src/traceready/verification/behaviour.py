@@ -1,9 +1,8 @@
 """Run a model or a graph once, and keep everything that a caller could notice."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +11,9 @@ from torch import nn
 from traceready.runtime import Call, Captured, quiet, seeded
 from traceready.runtime.arithmetic import exact_arithmetic
 from traceready.runtime.containers import take_apart
-from traceready.runtime.lending import borrowing, is_lending
+from traceready.runtime.lending import borrowing
 from traceready.runtime.overriding import assigned
 from traceready.runtime.randomness import torch_state
-from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.comparison import (
     Comparison,
     Leaves,
@@ -24,10 +22,10 @@ from traceready.verification.comparison import (
     leaves,
     snapshot,
 )
+from traceready.verification.gradients import compare_gradients, gradients_of
 from traceready.verification.structure import mapped
 
-INPUT, BUFFER, GRADIENT = "after the call, input ", "after the call, buffer ", "the gradient of "
-_MOST_KEPT = 2**14  # Of a larger gradient in a large model, only a summary is compared.
+INPUT, BUFFER = "after the call, input ", "after the call, buffer "
 
 
 @dataclass
@@ -81,7 +79,7 @@ def behaviour_of(
             {name for name in after if name in before and not _same(before[name], after[name])},
             random,
             module is None,
-            _gradients(output, sources, seed) if gradients else {},
+            gradients_of(returned, sources, seed) if gradients else {},
         )
 
 
@@ -101,52 +99,6 @@ def _buffers(module: nn.Module | None) -> dict[str, torch.Tensor]:
 def _kept(buffer: torch.Tensor) -> torch.Tensor:
     with nullcontext() if buffer.is_floating_point() else borrowing():  # As in `copy_model`.
         return snapshot(buffer)
-
-
-def _gradients(output: Any, sources: dict[str, Any], seed: int) -> Leaves:
-    """Pull a random cotangent back. A sum would not do: it is constant after a softmax."""
-    sources = {name: tensor for name, tensor in sources.items() if tensor.requires_grad}
-    terms = []
-    for index, tensor in enumerate(_tensors(output)):
-        if tensor.requires_grad:
-            cotangent = torch.randn(
-                tensor.shape, generator=torch.Generator().manual_seed(seed + index)
-            )
-            terms.append((tensor, cotangent.to(tensor.device, tensor.dtype)))
-    found: Any = [None] * len(sources)
-    summaries: dict[torch.Tensor, torch.Tensor | None] = dict.fromkeys(
-        one
-        for one in sources.values()
-        if is_lending() and one.dim() > 1 and one.numel() > _MOST_KEPT
-    )
-
-    def summarise(source: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor | None:
-        summaries[source] = _summary(gradient.to_dense())
-        return None if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)
-
-    with ExitStack() as hooks:
-        for source in summaries:
-            hooks.enter_context(source.register_hook(partial(summarise, source)))
-        if terms and sources:
-            outputs, cotangents = zip(*terms, strict=True)
-            ready_for_autograd()
-            found = torch.autograd.grad(outputs, [*sources.values()], cotangents, allow_unused=True)
-
-    def kept(source: torch.Tensor, gradient: torch.Tensor | None) -> torch.Tensor:
-        if source not in summaries:
-            return snapshot(torch.zeros_like(source) if gradient is None else gradient)
-        summary = summaries[source]
-        return _summary(torch.zeros_like(source)) if summary is None else summary
-
-    pairs = zip(sources.items(), found, strict=True)
-    return {GRADIENT + name: kept(source, gradient) for (name, source), gradient in pairs}
-
-
-def _summary(gradient: torch.Tensor) -> torch.Tensor:
-    """A random mix of each row and of each column. All of a large model's would fill the memory."""
-    matrix, generator = gradient.flatten(1), torch.Generator().manual_seed(0)
-    rows, columns = (torch.randn(n, generator=generator).to(matrix) / n**0.5 for n in matrix.shape)
-    return snapshot(torch.cat([rows @ matrix, matrix @ columns]))
 
 
 def compare_behaviours(
@@ -179,11 +131,3 @@ def paired(got: Behaviour, want: Behaviour, graph: Captured | None = None) -> tu
         mine = mine | inputs | {BUFFER + n: got.buffers[n] for n in names if n in got.buffers}
         theirs = theirs | want.inputs | {BUFFER + n: want.buffers[n] for n in names}
     return mine, theirs
-
-
-def compare_gradients(got: Leaves, want: Leaves, tolerance: float | None) -> Comparison:
-    """A missing gradient counts as zero. So does one that is tiny next to the others: the true
-    gradient of a bias before a normalisation is zero, and what is computed is rounding noise."""
-    peaks = (float(t.nan_to_num(0, 0, 0).abs().max()) for t in want.values() if t.numel())
-    mine = {name: got.get(name, torch.zeros_like(tensor)) for name, tensor in want.items()}
-    return compare_leaves(mine, want, tolerance, floor=1e-3 * max(peaks, default=0.0))

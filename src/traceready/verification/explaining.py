@@ -15,8 +15,9 @@ from traceready.runtime.locations import of_forward
 from traceready.runtime.nodes import guarded_claim
 from traceready.runtime.steps import Step, address, eager_steps, given_steps
 from traceready.targets import TARGETS
-from traceready.verification.behaviour import BUFFER, GRADIENT, INPUT
+from traceready.verification.behaviour import BUFFER, INPUT
 from traceready.verification.comparison import TOLERANCES
+from traceready.verification.gradients import GRADIENT
 from traceready.verification.judging import Fault
 from traceready.verification.report import Clue, Result
 from traceready.verification.validity import EdgeProbe

@@ -13,13 +13,13 @@ from traceready.log import swallowed
 from traceready.runtime import Captured, load_buffers, summarise
 from traceready.verification.behaviour import (
     BUFFER,
-    GRADIENT,
     INPUT,
     Behaviour,
     behaviour_of,
 )
 from traceready.verification.comparison import Comparison, Difference, is_blank
 from traceready.verification.examining import Examination
+from traceready.verification.gradients import GRADIENT
 from traceready.verification.inputs import ArmProbe, Probe
 from traceready.verification.report import Result, Verdict
 from traceready.verification.trials import Trial
