@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from traceready.log import holding
+from traceready.runtime.heap import note_temporary
 from traceready.runtime.private import (
     CAN_EXCHANGE_MEMORY,
     COPYING_OPERATORS,
@@ -162,8 +163,15 @@ class _Lending(OperatorMode):
             result = func(*args, **kwargs)
             if all(_gain(one) != 1 for one in tensors_in(result)):
                 return result
-        args, kwargs = map_tensors(lambda t: t if _gain(t) == 1 else t * _gain(t), (args, kwargs))
+        args, kwargs = map_tensors(_with_its_gain, (args, kwargs))
         return func(*args, **kwargs)
+
+
+def _with_its_gain(tensor: Tensor) -> Tensor:
+    if (gain := _gain(tensor)) == 1:
+        return tensor
+    note_temporary(tensor.nbytes)
+    return tensor * gain
 
 
 def _gain(tensor: Tensor) -> float:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from traceready.runtime import Location
+from traceready.runtime.heap import note_temporary
 from traceready.runtime.locations import is_user_file, unwrapped
 from traceready.runtime.private import writes_to
 from traceready.runtime.reachable import class_members, is_a, parts, user_classes
@@ -49,6 +50,7 @@ def digest(value: Any) -> tuple[Any, ...]:
 def _digest(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
     if is_a(value, torch.Tensor):
         dense = snapshot(value).contiguous().flatten()
+        note_temporary(dense.nbytes)
         yield (
             tuple(dense.shape),
             zlib.crc32(dense.view(torch.uint8).numpy().data) if len(dense) else 0,

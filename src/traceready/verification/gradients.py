@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from traceready.runtime.heap import note_temporary
 from traceready.runtime.lending import is_lending
 from traceready.runtime.sandbox import ready_for_autograd
 from traceready.verification.comparison import Comparison, Leaves, compare_leaves, snapshot
@@ -54,6 +55,7 @@ def gradients_of(results: list[torch.Tensor], sources: dict[str, Any], seed: int
 
 def _summary(gradient: torch.Tensor) -> torch.Tensor:
     """A random mix of each row and of each column. All of a large model's would fill the memory."""
+    note_temporary(gradient.nbytes)
     matrix, generator = gradient.flatten(1), torch.Generator().manual_seed(0)
     rows, columns = (torch.randn(n, generator=generator).to(matrix) / n**0.5 for n in matrix.shape)
     return snapshot(torch.cat([rows @ matrix, matrix @ columns]))
