@@ -67,7 +67,9 @@ CALLS = {
     "stock_export": lambda m, args: torch.export.export(m, args, dynamic_shapes=_DYNAMIC),
     "prepare": traceready.prepare,
     "capture": traceready.capture,
-    "stock_onnx": lambda m, args: torch.onnx.export(m, args, dynamic_shapes=_DYNAMIC),
+    "stock_onnx": lambda m, args: torch.onnx.export(
+        m, args, dynamic_shapes=_DYNAMIC, verbose=False
+    ),
     "onnx": lambda m, args: traceready.capture(m, args, "onnx"),
     "verify": _verified,
     "saved_onnx": _saved_onnx,
