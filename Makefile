@@ -4,7 +4,7 @@ TORCH ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint speed clean
+.PHONY: demo test thorough lint speed clean
 
 demo: $(READY)
 	$(BIN)/python benchmarks/demo.py
@@ -12,6 +12,9 @@ demo: $(READY)
 # The tests run on all cores, so each keeps torch to one thread.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+thorough:
+	$(MAKE) test ARGS="-m 'thorough and not pretrained and not slow' $(ARGS)"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from torch import nn
 
 import traceready
 
-SIZES = {"tiny": (32, 1), "5M": (256, 6), "100M": (768, 13), "1B": (2048, 20)}
+SIZES = {"tiny": (32, 1), "7M": (256, 6), "100M": (768, 13), "1B": (2048, 20)}
 """The width and the depth."""
 
 _VOCABULARY = 8000
@@ -97,7 +97,7 @@ def measure(size, call):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", default="5M,100M", help=", ".join(SIZES))
+    parser.add_argument("--sizes", default="7M,100M", help=", ".join(SIZES))
     parser.add_argument("--calls", default=",".join([*CALLS][:-1]), help=", ".join(CALLS))
     options = parser.parse_args()
     cells = [(s, c) for s in options.sizes.split(",") for c in options.calls.split(",")]

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,17 @@ def pytest_configure(config):
         site = str(Path(simulated_cuda.__file__).with_name("simulated_cuda_site"))
         paths = filter(None, [site, os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)  # For the processes that tests start.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a file that is `sampled`, each test keeps every fourth case. The others are `thorough`."""
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled") and not item.get_closest_marker("cuda"):
+            if seen[item.function] % 4:
+                item.add_marker("thorough")
+            seen[item.function] += 1
 
 
 def pytest_runtest_setup(item):

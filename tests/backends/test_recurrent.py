@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from traceready import capture, prepare
 
+pytestmark = pytest.mark.sampled
+
 DEEP = {"num_layers": 2, "bidirectional": True}
 LAYERS = {
     "lstm": partial(nn.LSTM, batch_first=True, **DEEP),

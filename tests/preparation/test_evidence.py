@@ -24,6 +24,8 @@ from traceready.causes import Cause
 from traceready.editing.edits import Code, Replace, fix
 from traceready.rules import Hit, Rule, all_rules
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

@@ -11,6 +11,8 @@ import traceready
 from traceready.rules import all_rules
 from traceready.targets import TARGETS
 
+pytestmark = pytest.mark.sampled
+
 PAGES = pages()
 FIXED = [page for page in PAGES if page.after]
 

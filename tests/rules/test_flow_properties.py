@@ -12,6 +12,8 @@ import traceready
 from traceready.runtime import Call
 from traceready.verification.steering import Effort, other_arms
 
+pytestmark = pytest.mark.sampled
+
 LAYERS = ("self.a", "self.b")
 
 

@@ -7,6 +7,8 @@ from grading import reference, verdict
 
 import traceready
 
+pytestmark = pytest.mark.sampled
+
 TRANSLATED = {
     "elif": (
         "cond",

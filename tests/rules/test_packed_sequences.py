@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_leaves
 from traceready import prepare, rewrite
 from traceready.helpers import sequences
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

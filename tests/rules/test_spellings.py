@@ -9,6 +9,8 @@ from grading import QUICK_TARGETS, load, reference
 
 from traceready import rewrite
 
+pytestmark = pytest.mark.sampled
+
 TEMPLATE = """\
 import logging
 import math

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 @pytest.mark.skipif(
     sys.platform != "linux" or not torch.version.cuda, reason="it needs a CUDA build"

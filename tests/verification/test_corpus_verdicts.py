@@ -9,6 +9,8 @@ from marks import on_target
 from traceready import verify
 from traceready.workflows.sources import Source
 
+pytestmark = pytest.mark.sampled
+
 CASES = Path(__file__).parent.parent / "corpus" / "cases"
 
 # A case's faulty code, the targets that it makes wrong, and those that it makes static.

@@ -11,6 +11,8 @@ from torch import fx, nn
 
 from traceready import capture, changes, prepare, verify
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture(autouse=True)
 def seed():

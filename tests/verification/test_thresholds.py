@@ -9,6 +9,8 @@ from stock import only_output, stock_graph
 
 from traceready import capture, prepare, verify
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import math
 import torch

@@ -8,6 +8,8 @@ from marks import for_targets
 
 from traceready.cli import main
 
+pytestmark = pytest.mark.sampled
+
 NET = """
 import math, os, torch
 

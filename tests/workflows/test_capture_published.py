@@ -6,6 +6,8 @@ from stock import reloaded
 
 from traceready import capture, passes, verify
 
+pytestmark = pytest.mark.sampled
+
 
 def swin():
     from timm.models.swin_transformer import SwinTransformer

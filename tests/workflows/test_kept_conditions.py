@@ -17,6 +17,8 @@ from traceready import capture, prepare
 from traceready.cli import main
 from traceready.runtime import Call, capture_graph
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import math
 import torch

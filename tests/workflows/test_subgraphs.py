@@ -15,6 +15,8 @@ from traceready.passes import FoldSizes, NameConstants, PassError, Pipeline, lif
 from traceready.runtime import Call, capture_graph
 from traceready.runtime.subgraphs import subgraphs
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

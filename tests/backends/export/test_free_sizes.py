@@ -16,6 +16,8 @@ from torch.export import Dim
 
 from traceready import capture, prepare
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import math
 import random

@@ -16,6 +16,8 @@ from traceready.backends.export.symbolic.ordinary import lengths_in, ordinarily
 from traceready.backends.export.symbolic.private import FloorDiv, Max, Min, Mod, PythonMod
 from traceready.backends.export.symbolic.sizes import either
 
+pytestmark = pytest.mark.sampled
+
 h, w, b = sympy.symbols("h w b", integer=True, positive=True)
 VALUES = [*range(1, 20), 31, 32, 97, 224, 5000, 9001, 70_001]
 POINTS = [dict(zip((h, w), pair, strict=True)) for pair in itertools.product(VALUES, repeat=2)]
