@@ -8,6 +8,8 @@ from torch import nn
 from traceready import TracereadyError, capture, changes, prepare, verify
 from traceready.cli import main
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import logging
 import torch

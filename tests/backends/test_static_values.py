@@ -12,6 +12,8 @@ from torch import fx
 
 from traceready import changes, prepare
 
+pytestmark = pytest.mark.sampled
+
 
 @for_targets("fx", "trace")
 @pytest.mark.parametrize(

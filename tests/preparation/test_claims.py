@@ -11,6 +11,8 @@ from traceready import changes, prepare
 from traceready.cli import main
 from traceready.workflows.models import load_model
 
+pytestmark = pytest.mark.sampled
+
 X = torch.rand(2, 3, 4)
 COUNTED = "return images[0].sum() * torch.ones(len(images))"
 SOURCE = """

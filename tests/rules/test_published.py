@@ -9,7 +9,8 @@ from torch import fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 from torchvision.models.feature_extraction import create_feature_extractor
 
-pytestmark = [pytest.mark.torchscript  # timm 0.4.12 and spandrel script when they are imported., pytest.mark.sampled]
+# timm 0.4.12 and spandrel script when they are imported.
+pytestmark = [pytest.mark.torchscript, pytest.mark.sampled]
 
 SWIN = {"img_size": 32, "patch_size": 2, "embed_dim": 8, "window_size": 4}
 SWIN |= {"depths": [2, 2], "num_heads": [2, 2]}

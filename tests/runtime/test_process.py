@@ -19,6 +19,8 @@ from traceready import TracereadyError, capture, inspect, prepare, verify
 from traceready.runtime.private import PRECISION_SWITCHES, precision_of, set_precision
 from traceready.runtime.randomness import Generators, generators_of
 
+pytestmark = pytest.mark.sampled
+
 
 class Half(nn.Linear):
     def __init__(self, during=lambda: None):

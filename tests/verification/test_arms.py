@@ -11,6 +11,8 @@ from traceready.preparation.observing import observe
 from traceready.runtime import Call
 from traceready.verification import steering
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

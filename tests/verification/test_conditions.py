@@ -11,6 +11,8 @@ from torch.export import Dim
 
 from traceready import prepare, verify
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

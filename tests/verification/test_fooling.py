@@ -13,6 +13,8 @@ from torch import fx, nn
 
 from traceready import verify
 
+pytestmark = pytest.mark.sampled
+
 
 def plainly_equal(a, b, *args):
     """The check that people write."""

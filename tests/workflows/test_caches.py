@@ -9,6 +9,8 @@ from torch import nn
 
 from traceready import TracereadyError, capture, verify
 
+pytestmark = pytest.mark.sampled
+
 SOURCE = """
 import torch
 from torch import nn

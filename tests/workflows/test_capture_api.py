@@ -15,6 +15,8 @@ from traceready.passes import NameConstants
 from traceready.runtime import Call, adopt
 from traceready.targets import ALL_TARGETS
 
+pytestmark = pytest.mark.sampled
+
 
 class Windows(nn.Module):
     def __init__(self):

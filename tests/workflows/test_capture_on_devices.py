@@ -17,6 +17,8 @@ from traceready.cli import main
 from traceready.passes import FoldSizes, NameConstants, Pipeline
 from traceready.runtime.copying import on
 
+pytestmark = pytest.mark.sampled
+
 
 class Windows(nn.Module):
     """It freezes a size, and makes a constant in `forward`."""

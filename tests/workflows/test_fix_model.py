@@ -9,6 +9,8 @@ from traceready import rewrite
 from traceready.cli import main
 from traceready.workflows.models import load_model
 
+pytestmark = pytest.mark.sampled
+
 NET = """import torch
 
 from .parts import halve

@@ -7,6 +7,8 @@ import pytest
 import torch
 from grading import load
 
+pytestmark = pytest.mark.sampled
+
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
 RECIPES = re.findall(r"^## (.*?)\n.*?^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 
